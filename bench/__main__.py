@@ -1,0 +1,5 @@
+"""`python -m bench` is the `matchbench` command."""
+
+from bench.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Statistics, comparison and history, on pandas."""

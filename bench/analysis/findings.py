@@ -1,0 +1,90 @@
+"""Findings as people read them: grouped across seeds and variants, each with a remedy and a way to see it again."""
+
+import shlex
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.store.folder import SUITE, Stored
+from bench.store.records import Finding, MatchRecord
+from bench.text import listing
+
+
+def remedy(finding: Finding) -> str | None:
+    """Only what a replay confirmed is called tested."""
+    if finding.tested:
+        return f"Tested: {'; or '.join(finding.tested)}."
+    return f"Suggestion, not tested: {finding.suggestion}." if finding.suggestion else None
+
+
+def command(result: Path, match: MatchRecord, finding: Finding) -> str:
+    """Runs just this finding's variant and seed, beside the variant that it disagreed with if there is one."""
+    wanted = {finding.variant}
+    if finding.wrong:
+        blamed = {other.variant for other in match.findings if other.wrong}
+        witnesses = [run.variant for run in match.runs if run.agreement != "unchecked" and run.variant not in blamed]
+        wanted.update(witnesses[:1])
+    variants = ",".join(run.variant for run in match.runs if run.variant in wanted)
+    options = {"workload": match.workload, "variants": variants, "seed": str(match.seed)}
+    flags = [f"--{name}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}" for name, value in options.items()]
+    return " ".join(["matchbench run", shlex.quote(str(result / SUITE)), *flags])
+
+
+@dataclass(frozen=True)
+class FindingGroup:
+    workload: str
+    example: Finding
+    example_seed: int
+    variants: list[str]
+    seeds: list[int]
+    steps: list[int]
+    command: str
+
+    @property
+    def scope(self) -> str:
+        """'hybridized and static; seeds 0, 1 and 2; steps 4 to 9'."""
+        seeds = (
+            f"seed{'s' * (len(self.seeds) > 1)} {listing(self.seeds)}"
+            if len(self.seeds) <= 8
+            else f"{len(self.seeds)} seeds"
+        )
+        steps = f"; steps {self.steps[0]} to {self.steps[-1]}" if len(self.steps) > 1 else ""
+        return f"{listing(self.variants)}; {seeds}{steps}"
+
+    @property
+    def message(self) -> str:
+        several = len(self.seeds) > 1 or len(self.variants) > 1
+        return f"{self.example.message}{f' ({self.example.variant}, seed {self.example_seed})' * several}"
+
+    @property
+    def remedy(self) -> str | None:
+        return remedy(self.example)
+
+
+def grouped(stored: Stored) -> list[FindingGroup]:
+    members: dict[tuple[object, ...], list[tuple[MatchRecord, Finding]]] = defaultdict(list)
+    for match in stored.matches:
+        for finding in match.findings:
+            # Which operator finally overflows in a diverging run is chance; an unexplained fault has only its words.
+            kind: tuple[object, ...] = (finding.phase, finding.operator, finding.rank)
+            if finding.onset_step is not None:
+                kind = ()
+            elif finding.cause in ("unknown", "tracing", "engine_failure") and not finding.operator:
+                kind = (finding.message.partition(": ")[2],)
+            members[match.workload, finding.cause, *kind].append((match, finding))
+    groups = []
+    for found in members.values():
+        match, example = max(found, key=lambda item: bool(item[1].tested))
+        names = {finding.variant for _, finding in found}
+        groups.append(
+            FindingGroup(
+                workload=match.workload,
+                example=example,
+                example_seed=match.seed,
+                variants=[run.variant for run in match.runs if run.variant in names],
+                seeds=sorted({each.seed for each, _ in found}),
+                steps=sorted({finding.step for _, finding in found if finding.step is not None}),
+                command=command(stored.path, match, example),
+            )
+        )
+    return groups

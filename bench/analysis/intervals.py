@@ -1,0 +1,58 @@
+"""Estimates with 95% intervals."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scipy.special import stdtrit
+
+_Z = 1.959963984540054
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    def excludes(self, value: float) -> bool:
+        return self.low is not None and self.high is not None and not self.low <= value <= self.high
+
+    def exp(self) -> "Estimate":
+        return Estimate(*(None if x is None else math.exp(min(x, 700)) for x in (self.value, self.low, self.high)))  # type: ignore[arg-type]
+
+    def scaled(self, factor: float) -> "Estimate":
+        return Estimate(*(None if x is None else x * factor for x in (self.value, self.low, self.high)))  # type: ignore[arg-type]
+
+
+def deviation(values: Sequence[float]) -> float | None:
+    """The sample standard deviation."""
+    if len(values) < 2:
+        return None
+    centre = math.fsum(values) / len(values)
+    return math.sqrt(math.fsum((value - centre) ** 2 for value in values) / (len(values) - 1))
+
+
+def t_quantile(degrees: float, probability: float = 0.975) -> float:
+    return float(stdtrit(degrees, probability))
+
+
+def mean(values: Sequence[float]) -> Estimate | None:
+    """With Student's t interval, given two values or more."""
+    if not values:
+        return None
+    centre, spread = math.fsum(values) / len(values), deviation(values)
+    if spread is None:
+        return Estimate(centre)
+    half = t_quantile(len(values) - 1) * spread / math.sqrt(len(values))
+    return Estimate(centre, centre - half, centre + half)
+
+
+def share(hits: int, total: int) -> Estimate | None:
+    """With Wilson's score interval, which stays honest at 0 of n and n of n."""
+    if not total:
+        return None
+    rate, pull = hits / total, _Z**2 / total
+    centre = (rate + pull / 2) / (1 + pull)
+    half = _Z * math.sqrt(rate * (1 - rate) / total + pull / (4 * total)) / (1 + pull)
+    return Estimate(rate, centre - half if hits else 0.0, centre + half if hits < total else 1.0)

@@ -1,0 +1,48 @@
+"""What a reader should know before trusting a result's numbers."""
+
+from collections.abc import Iterator, Sequence
+
+from bench.analysis.workload import WorkloadResult, device_of
+from bench.store.folder import Stored
+from bench.text import count, listing
+
+
+def warnings(stored: Stored, workloads: Sequence[WorkloadResult]) -> list[str]:
+    return list(dict.fromkeys(_warnings(stored, workloads)))
+
+
+def _warnings(stored: Stored, workloads: Sequence[WorkloadResult]) -> Iterator[str]:
+    yield from (f"{damage}." for damage in stored.damaged)
+    if missing := len(stored.missing):
+        total = missing + len(stored.matches)
+        yield f"Incomplete: {missing} of {count(total, 'match', 'matches')} missing. `matchbench resume` runs the rest."
+    for slot in (slot for match in stored.matches for slot in match.slots):
+        if slot.gpu_problem:
+            yield f"The GPU on {slot.node} was NOT used, and its matches ran on the CPU: {slot.gpu_problem}."
+        if slot.shared_cores:
+            yield f"A slot on {slot.node} shared its cores with another, which lowers throughput and widens intervals."
+        if slot.other_processes:
+            yield f"Other processes were on GPU {slot.gpu} of {slot.node}: {listing(slot.other_processes)}."
+    for workload in workloads:
+        if len({device_of(match) for match in workload.matches}) > 1:
+            yield f"{workload.name} ran on unlike devices. Its throughput is that on {workload.device} alone."
+    if len({tuple(match.versions.get(name) for name in ("mxnet", "gluoncv", "numpy")) for match in stored.matches}) > 1:
+        yield "The matches did not all run on the same versions of MXNet, GluonCV and NumPy."
+
+
+def notes(workload: WorkloadResult) -> list[str]:
+    """How its data was read, and why some of its cells are empty."""
+    found = [note for match in workload.matches for note in match.notes]
+    by_note: dict[str, list[str]] = {}
+    for variant in workload.variants:
+        if note := variant.note:
+            unsupported = not variant.completed and not variant.failed_runs
+            by_note.setdefault(f"unsupported: {note}." if unsupported else note, []).append(variant.name)
+    found += [f"{listing(names)}: {note}" for note, names in by_note.items()]
+    if workload.baseline and workload.pace_setter and workload.pace_setter is not workload.variants[0]:
+        found.append(
+            f"{workload.variants[0].name} was not timed, so speed-ups are against {workload.pace_setter.name}."
+        )
+    if repeated := sum(match.attempts > 1 for match in workload.matches):
+        found.append(f"{count(repeated, 'match', 'matches')} had to be run again after a node or worker was lost.")
+    return list(dict.fromkeys(found))

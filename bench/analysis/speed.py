@@ -1,0 +1,48 @@
+"""Throughput and speed-up. A speed-up is formed only within a match, from turns that two runs took side by side."""
+
+import math
+import statistics
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from bench.analysis import intervals
+from bench.analysis.intervals import Estimate
+from bench.store.records import FAILED, RunRecord
+
+FEWEST_TURNS = 12
+
+
+def throughput(run: RunRecord) -> float | None:
+    """Samples a second in its median turn."""
+    if not run.turns or not run.batch_size or run.status in FAILED:
+        return None
+    return run.batch_size / statistics.median(turn.seconds / turn.steps for turn in run.turns)
+
+
+def log_ratios(run: RunRecord, reference: RunRecord) -> list[float]:
+    """For each pair of turns, the log of how many times faster `run` was."""
+    if any(each.emulated or each.status in FAILED or not each.batch_size for each in (run, reference)):
+        return []
+    rows = math.log((run.batch_size or 1) / (reference.batch_size or 1))
+    theirs = {turn[:3]: turn.seconds for turn in reference.turns}
+    return [math.log(theirs[turn[:3]] / turn.seconds) + rows for turn in run.turns if turn[:3] in theirs]
+
+
+@dataclass(frozen=True)
+class Speedup:
+    logs: tuple[float, ...]
+    """One for each match that counts: the median of its paired log-ratios."""
+    enough_turns: bool
+
+    @classmethod
+    def of(cls, pairs: Iterable[tuple[RunRecord, RunRecord]]) -> "Speedup | None":
+        matches = [ratios for run, reference in pairs if (ratios := log_ratios(run, reference))]
+        long = [ratios for ratios in matches if len(ratios) >= FEWEST_TURNS]
+        return cls(tuple(map(statistics.median, long or matches)), bool(long)) if matches else None
+
+    @property
+    def estimate(self) -> Estimate:
+        """The interval is across matches, never across turns: turns in one process are not independent."""
+        found = intervals.mean(self.logs)
+        assert found is not None
+        return (found if self.enough_turns else Estimate(found.value)).exp()

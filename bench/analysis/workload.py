@@ -1,0 +1,222 @@
+"""One workload's runs across its seeds, variant by variant."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from bench.analysis import intervals, speed
+from bench.analysis.intervals import Estimate
+from bench.analysis.speed import Speedup
+from bench.store.folder import Stored
+from bench.store.records import FAILED, Finding, MatchRecord, RunRecord, WorkloadEntry
+
+
+def final_loss(run: RunRecord) -> float | None:
+    """The mean over the last tenth of the steps, of a run that finished finite."""
+    if run.status != "ok" or not run.losses:
+        return None
+    return statistics.fmean(run.losses[-math.ceil(len(run.losses) / 10) :])
+
+
+def _present(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
+
+
+def device_of(match: MatchRecord) -> str:
+    return " + ".join(dict.fromkeys(slot.device for slot in match.slots))
+
+
+class WorkloadResult:
+    def __init__(self, entry: WorkloadEntry, matches: list[MatchRecord]) -> None:
+        self.entry, self.name, self.matches = entry, entry.name, matches
+        self.variants = [VariantResult(self, name, position) for position, name in enumerate(entry.variants)]
+
+    @classmethod
+    def all_of(cls, stored: Stored) -> list["WorkloadResult"]:
+        matches = defaultdict(list)
+        for match in stored.matches:
+            matches[match.workload].append(match)
+        return [cls(entry, matches[entry.name]) for entry in stored.manifest.workloads if matches[entry.name]]
+
+    @cached_property
+    def baseline(self) -> "VariantResult | None":
+        """The first variant that ran. It is the same for every seed, so that unlike ratios are never pooled."""
+        return next((variant for variant in self.variants if variant.completed), None)
+
+    @cached_property
+    def pace_setter(self) -> "VariantResult | None":
+        """What speed-ups are against: the baseline, or if that took no turns, the first variant that did."""
+        return next((variant for variant in self.variants if variant.timed), None)
+
+    @cached_property
+    def device(self) -> str:
+        """The one that most matches ran on."""
+        return Counter(map(device_of, self.matches)).most_common(1)[0][0]
+
+
+@dataclass(eq=False)
+class VariantResult:
+    workload: WorkloadResult
+    name: str
+    position: int
+
+    @cached_property
+    def runs(self) -> list[RunRecord]:
+        return [match.runs[self.position] for match in self.workload.matches]
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return [
+            finding for match in self.workload.matches for finding in match.findings if finding.variant == self.name
+        ]
+
+    @property
+    def definition(self) -> dict[str, Any]:
+        return self.workload.entry.variants[self.name]
+
+    @property
+    def workers(self) -> int:
+        return int(self.definition["workers"])
+
+    @cached_property
+    def completed(self) -> list[RunRecord]:
+        return [run for run in self.runs if run.status in ("ok", "nonfinite")]
+
+    @property
+    def emulated(self) -> bool:
+        return any(run.emulated for run in self.runs)
+
+    @cached_property
+    def timed(self) -> bool:
+        return any(run.turns and not run.emulated for run in self.completed)
+
+    @property
+    def failed_runs(self) -> int:
+        return sum(run.status in FAILED for run in self.runs)
+
+    @property
+    def nan_runs(self) -> int:
+        return sum(run.first_bad_step is not None for run in self.runs)
+
+    @property
+    def judged_runs(self) -> int:
+        """Those of which it is known whether they went non-finite."""
+        return sum(run.status == "ok" or run.first_bad_step is not None for run in self.runs)
+
+    @property
+    def nan_rate(self) -> Estimate | None:
+        return intervals.share(self.nan_runs, self.judged_runs)
+
+    @property
+    def wrong(self) -> bool:
+        return any(finding.wrong for finding in self.findings)
+
+    @property
+    def sound(self) -> bool:
+        return bool(self.completed) and not (self.wrong or self.nan_runs or self.failed_runs)
+
+    @property
+    def agreement(self) -> str:
+        """The worst over the seeds."""
+        seen = {run.agreement for run in self.runs}
+        if self is self.workload.baseline:
+            return "baseline"
+        return next((word for word in ("differs", "close", "identical") if word in seen), "unchecked")
+
+    @cached_property
+    def throughputs(self) -> dict[str, list[float]]:
+        """By device, since unlike devices are never pooled."""
+        found = defaultdict(list)
+        for match, run in zip(self.workload.matches, self.runs, strict=True):
+            if (value := speed.throughput(run)) is not None:
+                found[device_of(match)].append(value)
+        return dict(found)
+
+    def throughput_on(self, device: str) -> Estimate | None:
+        found = intervals.mean([math.log(value) for value in self.throughputs.get(device, ())])
+        return found.exp() if found else None
+
+    @cached_property
+    def throughput(self) -> Estimate | None:
+        return self.throughput_on(self.workload.device)
+
+    def against(self, other: "VariantResult | None") -> Speedup | None:
+        return Speedup.of(zip(self.runs, other.runs, strict=True)) if other else None
+
+    @cached_property
+    def speedup(self) -> Estimate | None:
+        if self is self.workload.pace_setter:
+            return Estimate(1.0)
+        found = self.against(self.workload.pace_setter)
+        return found.estimate if found else None
+
+    def _twin(self, **changes: Any) -> "VariantResult | None":
+        wanted = self.definition | changes
+        return next((v for v in self.workload.variants if v is not self and v.definition == wanted), None)
+
+    @cached_property
+    def speedup_over_float32(self) -> Estimate | None:
+        """What half precision gains over the same mode."""
+        half = self.definition["amp"] or self.definition["dtype"] == "float16"
+        found = self.against(self._twin(amp=False, dtype="float32", fp32_ops=[])) if half else None
+        return found.estimate if found else None
+
+    @property
+    def on_one_worker(self) -> "VariantResult | None":
+        return self._twin(workers=1, scaling="strong") if self.workers > 1 else None
+
+    @cached_property
+    def scaling_efficiency(self) -> Estimate | None:
+        """Its speed-up over the same variant on one worker, divided by its workers."""
+        found = self.against(self.on_one_worker)
+        return found.estimate.scaled(1 / self.workers) if found else None
+
+    @cached_property
+    def final_losses(self) -> list[float | None]:
+        return [final_loss(run) for run in self.runs]
+
+    @property
+    def finite_losses(self) -> list[float]:
+        return _present(self.final_losses)
+
+    @cached_property
+    def loss_delta(self) -> Estimate | None:
+        """From the baseline, paired by seed."""
+        baseline = self.workload.baseline
+        if not baseline or baseline is self:
+            return None
+        pairs = zip(self.final_losses, baseline.final_losses, self.runs, baseline.runs, strict=True)
+        return intervals.mean(
+            [a - b for a, b, x, y in pairs if a is not None and b is not None and x.batch_size == y.batch_size]
+        )
+
+    def average(self, field: str) -> float | None:
+        values = _present(getattr(run, field) for run in self.runs)
+        return statistics.fmean(values) if values else None
+
+    def median(self, field: str) -> float | None:
+        values = _present(getattr(run, field) for run in self.completed)
+        return statistics.median(values) if values else None
+
+    @property
+    def payback_steps(self) -> int | None:
+        """After how many steps its speed has made up for a slower start than the baseline's."""
+        reference, speedup = self.workload.pace_setter, self.speedup
+        if not (reference and reference.throughput and speedup and speedup.value > 1) or (
+            speedup.low and speedup.low <= 1
+        ):
+            return None
+        ours, theirs = self.median("setup_seconds"), reference.median("setup_seconds")
+        if ours is None or theirs is None:
+            return None
+        saved = (reference.completed[0].batch_size or 0) / reference.throughput.value * (1 - 1 / speedup.value)
+        return max(0, math.ceil((ours - theirs) / saved))
+
+    @property
+    def note(self) -> str | None:
+        notes = [run.error if run.status == "unsupported" else run.note for run in self.runs]
+        return next(filter(None, notes), None)

@@ -1,0 +1,58 @@
+"""The Python interface."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from bench.analysis.result import Result
+from bench.errors import Unfinished
+from bench.execution import Execution, Observer
+from bench.report.derived import rebuild
+from bench.store.folder import Folder
+from bench.suite.load import load_suite
+
+__all__ = ["Result", "load", "resume", "run"]
+
+PathLike = str | os.PathLike[str]
+
+
+def run(
+    suite: PathLike | Mapping[str, Any] | None = None,
+    out: PathLike | None = None,
+    address: str | None = None,
+    **keys: Any,
+) -> Result:
+    """Run a suite file, a dict of the same shape, or the default suite.
+
+    Other keywords override the suite's keys as flags do: `bench.run(model="mlp", seeds=3, lr=0.1)`.
+    Raises UserError for bad input, and Unfinished if the work could not be finished; what was done is kept.
+    """
+    plan = load_suite(suite, keys)
+    execution = Execution(address, Observer())
+    return reported(execution, lambda: execution.start(plan, Path(out).expanduser() if out else None))
+
+
+def resume(folder: PathLike, address: str | None = None) -> Result:
+    """Run the matches that a result lacks."""
+    execution = Execution(address, Observer())
+    return reported(execution, lambda: execution.resume(Path(folder).expanduser()))
+
+
+def load(folder: PathLike) -> Result:
+    """Open a result. Damaged records are left out, and named in its `warnings`."""
+    return Result(Folder(Path(folder).expanduser()).read())
+
+
+def reported(execution: Execution, work: Callable[[], None]) -> Result:
+    """Do the work and write its tables and page, even if it is cut short."""
+    try:
+        work()
+    except (KeyboardInterrupt, Unfinished):
+        if execution.folder:
+            with suppress(Unfinished):
+                rebuild(execution.folder.path)
+        raise
+    assert execution.folder is not None
+    return rebuild(execution.folder.path)

@@ -1,0 +1,42 @@
+"""`--fail-on`: turns what a result found into an exit status."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bench.cli.status import Status
+from bench.errors import UserError, choose
+from bench.text import listing, printable
+
+if TYPE_CHECKING:
+    from bench.analysis.result import Result
+    from bench.analysis.workload import VariantResult
+
+_CONDITIONS: dict[str, Callable[["VariantResult"], object]] = {
+    "nonfinite": lambda variant: variant.nan_runs,
+    "differs": lambda variant: variant.wrong or variant.agreement == "differs",
+    "failed": lambda variant: variant.failed_runs,
+    "findings": lambda variant: variant.findings,
+}
+FailOn = Annotated[str, typer.Option(metavar="LIST", help=f"Exit 1 on any of: {', '.join(_CONDITIONS)}.")]
+
+
+def parse(fail_on: str) -> list[str]:
+    try:
+        return [choose(word, _CONDITIONS, "condition") for word in fail_on.split(",") if word.strip()]
+    except ValueError as error:
+        cause, _, fix = str(error).partition(". ")
+        raise UserError("--fail-on", cause, fix) from None
+
+
+def enforce(result: "Result", conditions: list[str]) -> None:
+    failed = False
+    for condition in conditions:
+        for workload in result.workloads:
+            if names := [variant.name for variant in workload.variants if _CONDITIONS[condition](variant)]:
+                print(printable(f"Gate failed ({condition}): {workload.name}: {listing(names)}"), file=sys.stderr)
+                failed = True
+    if failed:
+        raise typer.Exit(Status.GATE_FAILED)

@@ -1,0 +1,56 @@
+"""The `matchbench` command, and its one exit point.
+
+Commands import what they need when they run, so that `--help` and mistakes are answered at once.
+"""
+
+import signal
+import sys
+from typing import NoReturn
+
+import typer
+
+from bench.cli import doctor, results, run
+from bench.cli.status import Status
+from bench.errors import Unfinished, UserError
+from bench.text import printable
+
+app = typer.Typer(
+    help="Matched benchmarks of MXNet training: which variant is fastest, whether all agree, and why one fails.",
+    epilog="Exit status: 0 finished, 1 a gate failed, 2 bad input, 3 could not finish, 130 interrupted.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (run.run, run.resume, results.report, doctor.doctor):
+    app.command()(command)
+
+
+def _exit(status: Status, message: object) -> NoReturn:
+    print(printable(message), file=sys.stderr)
+    sys.exit(status)
+
+
+def main() -> None:
+    # A scheduler's SIGTERM and a lost terminal end the work as Ctrl-C does, unless nohup has said otherwise.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
+    try:
+        app(prog_name="matchbench")
+    except UserError as error:
+        _exit(Status.BAD_INPUT, f"Error: {error}")
+    except Unfinished as error:
+        _exit(Status.UNFINISHED, f"Could not finish: {error}")
+    except OSError as error:
+        _exit(
+            Status.UNFINISHED,
+            f"Could not finish: {error.strerror or error}{f': {error.filename}' * bool(error.filename)}.",
+        )
+    except KeyboardInterrupt:
+        sys.exit(Status.INTERRUPTED)
+    except Exception:
+        # Python's own status for this is 1, which would read as a failed gate.
+        sys.excepthook(*sys.exc_info())
+        _exit(Status.UNFINISHED, "Could not finish: this is a fault in matchbench.")

@@ -1,0 +1,112 @@
+"""Progress on standard error: a bar on a terminal, plain lines elsewhere."""
+
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import timedelta
+from pathlib import Path
+
+from rich import progress
+from rich.console import Console
+from rich.text import Text
+
+from bench.execution import Observer
+from bench.store.records import MatchRecord
+from bench.suite.plan import MatchPlan
+from bench.text import count, printable
+
+Key = tuple[str, int]
+_QUIET_SECONDS = 60
+
+
+class Forecast:
+    """Time left, from how long each workload's matches have taken. One not yet seen is taken to be average."""
+
+    def __init__(self, keys: Sequence[Key]) -> None:
+        self.waiting = dict.fromkeys(keys, 0.0)
+        self._seconds: dict[str, list[float]] = defaultdict(list)
+        self._since: dict[Key, float] = {}
+        self._parallel = 1
+
+    def running(self, shares: dict[Key, float], now: float) -> None:
+        self._since = {key: self._since.get(key, now) for key in shares if key in self.waiting}
+        self.waiting = {key: shares.get(key, 0.0) for key in self.waiting}
+        self._parallel = max(self._parallel, len(shares))
+
+    def done(self, key: Key, seconds: float) -> None:
+        del self.waiting[key]
+        self._since.pop(key, None)
+        self._seconds[key[0]].append(seconds)
+
+    def seconds_left(self, now: float) -> float | None:
+        known = {
+            key[0]: (now - since) / self.waiting[key] for key, since in self._since.items() if self.waiting[key] > 0.05
+        }
+        known |= {name: statistics.fmean(seconds) for name, seconds in self._seconds.items()}
+        if not known:
+            return None
+        average = statistics.fmean(known.values())
+        left = [known.get(name, average) * (1 - share) for (name, _), share in self.waiting.items()]
+        return max(sum(left) / self._parallel, max(left, default=0))
+
+
+class Progress(Observer):
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, highlight=False)
+        columns = (progress.SpinnerColumn(), progress.BarColumn(), progress.TextColumn("{task.description}"))
+        # Redrawing takes processor time from the runs, so it is seldom done.
+        self._bar = progress.Progress(
+            *columns, console=self._console, transient=True, refresh_per_second=2, disable=not self._console.is_terminal
+        )
+        self._task = self._bar.add_task("Starting Ray", total=None)
+        self._forecast = Forecast([])
+        self._total = 0
+        self._last_line = time.monotonic()
+
+    def __enter__(self) -> "Progress":
+        self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def begin(self, folder: Path, plans: Sequence[MatchPlan]) -> None:
+        self._forecast, self._total = Forecast([plan.key for plan in plans]), len(plans)
+        self.notice(f"Running {count(len(plans), 'match', 'matches')} into {folder}")
+        self._update()
+
+    def notice(self, text: str) -> None:
+        self._console.print(Text(printable(text)), soft_wrap=True)
+        self._last_line = time.monotonic()
+
+    def running(self, shares: dict[Key, float]) -> None:
+        self._forecast.running(shares, time.monotonic())
+        state = self._update()
+        if self._bar.disable and time.monotonic() - self._last_line > _QUIET_SECONDS:
+            self.notice(
+                f"[{state}] " + ", ".join(f"{name} seed {seed}: {share:.0%}" for (name, seed), share in shares.items())
+            )
+
+    def done(self, record: MatchRecord) -> None:
+        self._forecast.done((record.workload, record.seed), record.seconds)
+        state = self._update()
+        if self._bar.disable:
+            odd = [
+                f"{run.variant} {word}"
+                for run in record.runs
+                for word in (run.status, run.agreement)
+                if word not in _USUAL
+            ]
+            self.notice(f"[{state}] {record.workload} seed {record.seed}: {', '.join(odd) or 'ok'}")
+
+    def _update(self) -> str:
+        waiting, left = self._forecast.waiting, self._forecast.seconds_left(time.monotonic())
+        finished = self._total - len(waiting)
+        state = f"{finished}/{self._total}" + (f", {timedelta(seconds=round(left))} left" if left and waiting else "")
+        self._bar.update(self._task, total=self._total, completed=finished + sum(waiting.values()), description=state)
+        return state
+
+
+_USUAL = ("ok", "baseline", "identical", "close", "unchecked")

@@ -1,0 +1,16 @@
+"""Commands that read stored results."""
+
+from bench.cli import gate
+from bench.cli.gate import FailOn
+from bench.cli.run import ResultFolder
+
+
+def report(folder: ResultFolder, fail_on: FailOn = "") -> None:
+    """Rebuild a result's tables and page from its stored matches."""
+    from bench.report import terminal
+    from bench.report.derived import rebuild
+
+    conditions = gate.parse(fail_on)
+    result = rebuild(folder)
+    terminal.show(result)
+    gate.enforce(result, conditions)

@@ -1,0 +1,130 @@
+"""`run` and `resume`."""
+
+import shlex
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from bench.cli import gate
+from bench.cli.gate import FailOn
+from bench.errors import Unfinished, UserError
+from bench.text import count, printable
+
+if TYPE_CHECKING:
+    from bench.analysis.result import Result
+    from bench.execution import Execution
+    from bench.suite.plan import Suite
+
+
+def option(metavar: str, explanation: str) -> Any:
+    return typer.Option(metavar=metavar, help=explanation, show_default=False)
+
+
+Address = Annotated[
+    str | None, option("RAY", "An existing Ray cluster, as HOST:PORT. Default: RAY_ADDRESS, else a Ray of its own.")
+]
+ResultFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A result.", show_default=False)]
+
+
+def run(
+    suite: Annotated[
+        Path | None,
+        typer.Argument(metavar="[SUITE]", help="A TOML file. With no file, --model or --data, the default suite."),
+    ] = None,
+    out: Annotated[Path | None, option("DIR", "Where to write. Default: results/<UTC time>-<suite>.")] = None,
+    address: Address = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the suite and list its matches.")] = False,
+    fail_on: FailOn = "",
+    model: Annotated[str | None, option("M", "A built-in or GluonCV name, a .py file or a -symbol.json.")] = None,
+    data: Annotated[str | None, option("D", "A built-in name or a path.")] = None,
+    variants: Annotated[str | None, option("A,B", "The first is the baseline.")] = None,
+    seeds: Annotated[str | None, option("N", "A count, or a list such as 3,7.")] = None,
+    seed: Annotated[int | None, option("N", "Only this seed.")] = None,
+    steps: Annotated[int | None, option("N", "Steps in each run.")] = None,
+    epochs: Annotated[float | None, option("N", "Epochs, in place of steps.")] = None,
+    batch_size: Annotated[int | None, option("N", "Rows a step, over all workers.")] = None,
+    lr: Annotated[float | None, option("X", "The learning rate.")] = None,
+    params: Annotated[str | None, option("FILE", "A .params file to start from.")] = None,
+    device: Annotated[str | None, option("KIND", "auto, cpu or gpu.")] = None,
+    audit: Annotated[bool | None, typer.Option(help="Compare the variants' tensors.", show_default=False)] = None,
+    workload: Annotated[list[str] | None, option("NAME", "Only this workload. May be repeated.")] = None,
+) -> None:
+    """Run a suite, or the workload that the flags describe. A flag overrides the suite."""
+    from bench.suite.load import load_suite
+
+    conditions = gate.parse(fail_on)
+    for first, second, both in (("--seed", "--seeds", (seed, seeds)), ("--steps", "--epochs", (steps, epochs))):
+        if None not in both:
+            raise UserError(first, f"it cannot be given with {second}")
+    flags = {
+        **{"model": model, "data": data, "params": params, "steps": steps, "epochs": epochs, "lr": lr},
+        **{"batch_size": batch_size, "device": device, "audit": audit},
+        "variants": None if variants is None else [name.strip() for name in variants.split(",") if name.strip()],
+        "seeds": _seeds(seeds) if seed is None else [seed],
+    }
+    plan = load_suite(suite, flags, workload or ())
+    if dry_run:
+        _list(plan)
+    else:
+        gate.enforce(execute(address, lambda execution: execution.start(plan, out and out.expanduser())), conditions)
+
+
+def resume(folder: ResultFolder, address: Address = None, fail_on: FailOn = "") -> None:
+    """Finish an interrupted result: run the matches that it lacks."""
+    conditions = gate.parse(fail_on)
+    gate.enforce(execute(address, lambda execution: execution.resume(folder)), conditions)
+
+
+def execute(address: str | None, work: Callable[["Execution"], None]) -> "Result":
+    """Do the work with progress shown, and print the result."""
+    from bench.api import reported
+    from bench.cli.progress import Progress
+    from bench.execution import Execution
+    from bench.report import terminal
+
+    progress = Progress()
+    execution = Execution(address, progress)
+    try:
+        with progress:
+            result = reported(execution, lambda: work(execution))
+    except (KeyboardInterrupt, Unfinished) as stop:
+        kept = "Nothing had been run."
+        if execution.folder:
+            kept = (
+                f"What was done is kept. To run the rest: matchbench resume {shlex.quote(str(execution.folder.path))}"
+            )
+        if isinstance(stop, Unfinished):
+            raise Unfinished(f"{stop}\n{kept}") from None
+        print(printable(f"Interrupted. {kept}"), file=sys.stderr)
+        raise
+    terminal.show(result)
+    return result
+
+
+def _seeds(text: str | None) -> int | list[int] | None:
+    try:
+        return None if text is None else [int(word) for word in text.split(",") if word] if "," in text else int(text)
+    except ValueError:
+        raise UserError("--seeds", f"expected a count or a list of whole numbers, not {text!r}") from None
+
+
+def _list(suite: "Suite") -> None:
+    from bench.suite.workload import DEFAULT_BATCH_SIZE, DEFAULT_STEPS
+
+    for entry in suite.entries:
+        workload = entry.workload
+        length = f"{workload.epochs:g} epochs" if workload.epochs else count(workload.steps or DEFAULT_STEPS, "step")
+        lines = {
+            "model": workload.model,
+            "data": workload.data or "the model file's data()",
+            "training": f"{length} of {workload.batch_size or DEFAULT_BATCH_SIZE} rows, {workload.optimizer}",
+            "variants": ", ".join(entry.variants),
+            "seeds": ", ".join(map(str, workload.seeds)),
+        }
+        print(printable("\n".join([workload.name, *(f"  {key:<9} {value}" for key, value in lines.items())])))
+    matches = suite.matches()
+    runs = sum(len(match.variants) for match in matches)
+    print(f"{count(len(suite.entries), 'workload')}, {count(len(matches), 'match', 'matches')}, {count(runs, 'run')}")

@@ -1,0 +1,1 @@
+"""Slots, placement, retries and jobs. The only importer of Ray."""

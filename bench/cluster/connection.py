@@ -1,0 +1,85 @@
+"""Starts a Ray on this machine, or joins a cluster."""
+
+import logging
+import os
+import re
+import shutil
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+import bench
+from bench.cluster import hardware
+from bench.cluster.messages import Connect
+from bench.errors import Unfinished
+from bench.suite.plan import Settings
+
+# Only plans and records pass through the object store of an embedded Ray.
+_OBJECT_STORE_BYTES = 2 << 30
+TOKEN_HELP = "Set RAY_AUTH_TOKEN, or RAY_AUTH_TOKEN_PATH, to the cluster's token."
+
+
+@dataclass
+class Cluster:
+    settings: Settings
+    scratch: Path
+    """The driver's, which holds the data that it decoded."""
+    embedded: bool
+    folders: dict[str, str] = field(default_factory=dict)
+    """The scratch folder on each node that has been used."""
+    actors: list[Any] = field(default_factory=list)
+
+    @staticmethod
+    def nodes() -> list[dict[str, Any]]:
+        return [node for node in ray.nodes() if node["Alive"]]
+
+    def leave(self) -> None:
+        """On a cluster that lives on, end our runs and remove our files."""
+        if self.embedded:
+            return
+        for actor in self.actors:
+            ray.kill(actor)
+        alive = {node["NodeID"] for node in self.nodes()}
+        remove = ray.remote(num_cpus=0)(_remove)
+        removals = [
+            remove.options(**on_node(node)).remote(folder) for node, folder in self.folders.items() if node in alive
+        ]
+        if removals:
+            ray.wait(removals, num_returns=len(removals), timeout=8)
+
+
+def on_node(node_id: str) -> dict[str, Any]:
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node_id, soft=False)}
+
+
+def _remove(folder: str) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def connect(request: Connect, ray_folder: Path) -> Cluster:
+    common: dict[str, Any] = {"logging_level": logging.WARNING}
+    if request.address is None:
+        ray.init(
+            "local",
+            num_cpus=hardware.usable_cores(),
+            num_gpus=0 if request.settings.device == "cpu" else None,
+            include_dashboard=False,
+            object_store_memory=min(_OBJECT_STORE_BYTES, max(80 << 20, shutil.disk_usage("/dev/shm").free // 2)),
+            _node_ip_address="127.0.0.1",
+            _temp_dir=str(ray_folder),
+            **common,
+        )
+        return Cluster(request.settings, request.scratch, embedded=True)
+    # The workers are sent this very code, so they need only its dependencies, and cannot be of another version.
+    code = {"py_modules": [str(Path(bench.__file__).parent)], "excludes": ["__pycache__"]}
+    try:
+        ray.init(request.address, runtime_env=None if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else code, **common)
+    except Exception as error:
+        if re.search(r"auth|token", f"{type(error).__name__} {error}", re.IGNORECASE):
+            raise Unfinished(f"The cluster at {request.address} refused the connection. {TOKEN_HELP}") from None
+        hint = "`--address` works on a node of the cluster; from elsewhere, use `matchbench submit`."
+        raise Unfinished(f"Cannot join the cluster at {request.address}: {str(error).strip()[:400]} {hint}") from None
+    return Cluster(request.settings, request.scratch, embedded=False)

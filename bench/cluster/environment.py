@@ -1,0 +1,66 @@
+"""Settings that must be in place before Ray is imported."""
+
+import ipaddress
+import os
+import secrets
+from pathlib import Path
+from urllib.parse import urlsplit
+
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "disabled://",
+    # Under `uv run`, Ray would upload the working folder and build a second environment.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+}
+# Despite its name, this keeps Ray on 127.0.0.1, and stops it asking for a route to a public DNS server.
+LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+def private_home(folder: Path) -> dict[str, str]:
+    """Ray's daemons ask cloud metadata addresses who hosts them, unless they find a cluster config at home."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {"HOME": str(folder)}
+
+
+def for_embedded(scratch: Path) -> dict[str, str]:
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("RAY_")}
+    return {
+        **inherited,
+        **QUIET,
+        **LOOPBACK,
+        **private_home(scratch / "home"),
+        "MATCHBENCH_HOME": str(Path.home()),
+        "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local")),
+        # Loopback is open to everyone on the machine.
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+        # At Ray's usual niceness, its own daemons would take the core from a timed run.
+        "RAY_worker_niceness": "0",
+        # A run that exhausts memory is a result, which Ray would turn into a lost worker.
+        "RAY_memory_monitor_refresh_ms": "0",
+    }
+
+
+def for_cluster(address: str) -> dict[str, str]:
+    has_token = {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys()
+    return {
+        **({"RAY_AUTH_MODE": "token"} if has_token else {}),
+        **(LOOPBACK if is_loopback(address) else {}),
+        **os.environ,
+        **QUIET,
+    }
+
+
+def host_and_port(address: str) -> tuple[str, int | None]:
+    parts = urlsplit(address if "://" in address else f"//{address}")
+    return parts.hostname or "", parts.port
+
+
+def is_loopback(address: str) -> bool:
+    try:
+        host = host_and_port(address)[0]
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False

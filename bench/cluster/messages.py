@@ -1,0 +1,69 @@
+"""What a command and its dispatcher say to each other."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bench.match.outcome import Outcome
+from bench.store.records import Slot
+from bench.suite.plan import MatchPlan, Settings
+
+Key = tuple[str, int]
+
+
+@dataclass(frozen=True)
+class Connect:
+    address: str | None
+    """None starts a Ray of its own."""
+    settings: Settings
+    scratch: Path
+
+
+@dataclass(frozen=True)
+class RunMatches:
+    plans: list[MatchPlan]
+    files: dict[str, list[str]]
+    """The user's files that each workload needs on a worker."""
+
+
+@dataclass(frozen=True)
+class Examine:
+    """Report on every node."""
+
+
+@dataclass(frozen=True)
+class Connected:
+    pass
+
+
+@dataclass(frozen=True)
+class Notice:
+    text: str
+
+
+@dataclass(frozen=True)
+class Running:
+    shares: dict[Key, float]
+    """How far along each running match is."""
+
+
+@dataclass(frozen=True)
+class Done:
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    name: str
+    resources: dict[str, float]
+    slot: Slot | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class End:
+    problems: list[str]
+    """Why some of the work could not be done."""
+
+
+Event = Connected | Notice | Running | Done | NodeReport | End

@@ -1,0 +1,99 @@
+"""A command's hold on Ray.
+
+Ray runs in a dispatcher process of its own. So its settings and its chatter never touch the caller's process, and
+however the caller ends, SIGKILL included, the dispatcher sees the socket close and clears up.
+"""
+
+import contextlib
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from bench.cluster import environment
+from bench.cluster.messages import Connect, End, Event, Examine, RunMatches
+from bench.errors import Unfinished, UserError
+from bench.suite.plan import Settings
+
+_CLEAR_UP_SECONDS = 30
+
+
+def check_address(address: str, place: str = "--address") -> None:
+    """Ray retries an address that does not answer for minutes."""
+    if address == "auto":
+        return
+    try:
+        host, port = environment.host_and_port(address)
+    except ValueError:
+        host, port = "", None
+    if not host or not port:
+        raise UserError(place, f"{address!r} is not a host and port", "Write it as in 10.0.0.5:6379.")
+    try:
+        socket.create_connection((host, port), timeout=10).close()
+    except OSError as error:
+        raise Unfinished(f"No Ray cluster answers at {address}: {error.strerror or error}.") from None
+
+
+class Session:
+    def __init__(self, address: str | None, settings: Settings) -> None:
+        if address and address.startswith("http"):
+            fix = "Use `matchbench submit` with it, or give the head's own port, as in HOST:6379."
+            raise UserError("--address", f"{address} is a dashboard's address", fix)
+        if address:
+            check_address(address)
+        self.scratch = Path(tempfile.mkdtemp(prefix="matchbench-"))
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "bench.cluster.dispatcher", str(theirs.fileno())],
+                env=environment.for_cluster(address) if address else environment.for_embedded(self.scratch),
+                stdin=subprocess.DEVNULL,
+                stdout=self._log,
+                stderr=self._log,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._connection = Connection(ours.detach())
+        self._connection.send(Connect(address, settings, self.scratch))
+
+    def __enter__(self) -> "Session":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.hang_up()
+        try:
+            self._process.wait(_CLEAR_UP_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self._log.close()
+
+    def hang_up(self) -> None:
+        """Let the dispatcher begin to clear up."""
+        self._connection.close()
+
+    def receive(self) -> Event:
+        """Raises Unfinished if the work ends with problems."""
+        try:
+            event: Event = self._connection.recv()
+        except (EOFError, OSError):
+            last = "\n".join(self.log().splitlines()[-8:])
+            raise Unfinished(f"The connection to Ray was lost. Its last words:\n{last}") from None
+        if isinstance(event, End) and event.problems:
+            raise Unfinished("\n".join(event.problems))
+        return event
+
+    def events(self, work: RunMatches | Examine) -> Iterator[Event]:
+        with contextlib.suppress(OSError):  # Why the dispatcher has gone is for `receive` to say.
+            self._connection.send(work)
+        while not isinstance(event := self.receive(), End):
+            yield event
+
+    def log(self) -> str:
+        self._log.seek(0)
+        return self._log.read().decode(errors="replace")

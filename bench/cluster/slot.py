@@ -1,0 +1,156 @@
+"""The Ray actor that holds a slot: a GPU, or pinned cores. It never imports MXNet."""
+
+import itertools
+import os
+import socket
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from bench.cluster import hardware
+from bench.errors import Unfinished
+from bench.match.channel import Channel, HostFacts, Limits, Remains, SlotLost
+from bench.match.conduct import conduct
+from bench.match.host import LocalHost
+from bench.match.outcome import Outcome
+from bench.protocol.node import NodePaths
+from bench.protocol.spec import Device
+from bench.store.records import Slot
+from bench.suite.plan import MatchPlan, Settings
+
+
+@dataclass(frozen=True)
+class Opened:
+    facts: HostFacts
+    scratch: str
+
+
+class SlotActor:
+    def open(self, settings: Settings, scratch: Path, embedded: bool) -> Opened:
+        if home := os.environ.pop("MATCHBENCH_HOME", None):
+            os.environ["HOME"] = home
+        node_id = ray.get_runtime_context().get_node_id()
+        if embedded:
+            paths = NodePaths(scratch)
+        else:
+            own = Path(tempfile.gettempdir(), f"{scratch.name}-{node_id[:8]}")
+            own.mkdir(mode=0o700, exist_ok=True)
+            paths = NodePaths(own, own / "files")
+        gpu = next(map(str, ray.get_gpu_ids()), None)
+        self._share = 0.0
+        self._channels: dict[int, Channel] = {}
+        self._numbers = itertools.count()
+        self._cores: hardware.Cores | None = None
+        slot = Slot(name=hardware.processor_name(), node=socket.gethostname(), node_id=node_id, gpu=gpu)
+        if gpu is not None:
+            name, driver = hardware.gpu_name_and_driver(gpu)
+            self._start(paths, slot.model_copy(update={"kind": "gpu", "name": name, "driver": driver}), settings)
+            if problem := self._host.facts.versions.get("gpu_problem"):
+                if settings.device == "gpu" or settings.accelerator:
+                    raise Unfinished(f"GPU {gpu} on {slot.node} cannot be used: {problem}.")
+                slot.gpu_problem = problem
+                self._host.close()
+        if gpu is None or slot.gpu_problem:
+            self._start(paths, slot, settings)
+        return Opened(self._host.facts, str(paths.scratch))
+
+    def _start(self, paths: NodePaths, slot: Slot, settings: Settings) -> None:
+        # MXNet needs several threads to keep a GPU busy, so a GPU's slot is pinned only on request.
+        if not self._cores and (slot.kind == "cpu" or settings.cores_per_slot):
+            self._cores = hardware.Cores(settings.cores_per_slot or 1)
+            hardware.pin(self._cores.numbers)
+        if self._cores:
+            slot = slot.model_copy(update={"cores": self._cores.numbers, "shared_cores": self._cores.shared})
+        address = ray.util.get_node_ip_address()
+        self._host = LocalHost(paths, Device(slot.kind), slot, address, settings.steady_allocator)
+
+    def store(self, name: str, offset: int, chunk: bytes) -> None:
+        """Write part of a file below this node's scratch folder."""
+        path = self._host.paths.scratch / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("r+b" if offset else "wb") as file:
+            file.seek(offset)
+            file.write(chunk)
+
+    def begin_match(self) -> HostFacts:
+        host = self._host
+        host.between_matches()
+        if host.facts.slot.kind == "gpu":
+            others = hardware.gpu_processes(host.facts.slot.gpu or "0")
+            host.facts = replace(host.facts, slot=host.facts.slot.model_copy(update={"other_processes": others}))
+        return host.facts
+
+    def conduct(self, plan: MatchPlan, peers: list[Any]) -> Outcome:
+        self._share = 0.0
+        self.begin_match()
+        return conduct(plan, [self._host, *map(_RemoteHost, peers)], lambda share: setattr(self, "_share", share))
+
+    def share(self) -> float:
+        return self._share
+
+    def spawn(self, env: dict[str, str], zoo: bool) -> int:
+        number = next(self._numbers)
+        self._channels[number] = self._host.spawn(env, zoo)
+        return number
+
+    def relay(self, number: int, method: str, *arguments: Any) -> Any:
+        channel = self._channels.pop(number) if method == "close" else self._channels[number]
+        return getattr(channel, method)(*arguments)
+
+    def close(self) -> None:
+        self._host.close()
+        if self._cores:
+            self._cores.release()
+
+
+def create(**options: Any) -> Any:
+    # Ray must not retry by itself: a repeated match is counted, and may have to move.
+    return ray.remote(SlotActor).options(max_concurrency=3, max_restarts=0, **options).remote()
+
+
+def _get(reference: Any) -> Any:
+    try:
+        return ray.get(reference)
+    except ray.exceptions.RayError as error:
+        raise SlotLost(f"a rank's slot was lost ({type(error).__name__})") from None
+
+
+class _RemoteHost:
+    """Another slot of the same match, which may be on another node."""
+
+    def __init__(self, actor: Any) -> None:
+        self._actor = actor
+        self.facts: HostFacts = _get(actor.begin_match.remote())
+
+    def spawn(self, env: dict[str, str], zoo: bool) -> "_RemoteChannel":
+        return _RemoteChannel(self._actor, _get(self._actor.spawn.remote(env, zoo)))
+
+
+@dataclass
+class _RemoteChannel:
+    actor: Any
+    number: int
+
+    def _relay(self, method: str, *arguments: Any) -> Any:
+        return _get(self.actor.relay.remote(self.number, method, *arguments))
+
+    def send(self, request: Any, limits: Limits) -> None:
+        self._relay("send", request, limits)
+
+    def poll(self, seconds: float) -> tuple[Any] | None:
+        reply: tuple[Any] | None = self._relay("poll", seconds)
+        return reply
+
+    def pause(self) -> None:
+        self._relay("pause")
+
+    def remains(self) -> Remains:
+        remains: Remains = self._relay("remains")
+        return remains
+
+    def close(self) -> Remains:
+        remains: Remains = self._relay("close")
+        return remains

@@ -1,0 +1,1 @@
+"""Files to arrays, and the order in which their rows train."""

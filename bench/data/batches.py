@@ -1,0 +1,130 @@
+"""Which rows make up each step. A batch depends only on the data, the seed and the step."""
+
+import bisect
+import hashlib
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from bench.data import images
+from bench.data.dataset import Array, Dataset, Split
+from bench.errors import UserError
+from bench.suite.workload import DEFAULT_STEPS, MAX_STEPS, Workload
+
+
+class EmptyEpoch(Exception):
+    """The data source gave no batches."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: tuple[Array, ...]
+    labels: tuple[Array, ...]
+    rows: Array
+
+    def shard(self, index: int, count: int) -> "Batch":
+        size = len(self.rows) // count
+        part = slice(index * size, (index + 1) * size)
+        return Batch(tuple(x[part] for x in self.inputs), tuple(y[part] for y in self.labels), self.rows[part])
+
+    def digest(self, previous: str) -> str:
+        digest = hashlib.sha256(previous.encode())
+        for array in (*self.inputs, *self.labels):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()[:16]
+
+
+class Batches:
+    """Epochs follow one another without a gap: the rows left over at the end of one are topped up from the next.
+
+    So every row trains and every batch has one shape, which static graphs and Module need.
+    """
+
+    def __init__(
+        self, dataset: Dataset, workload: Workload, seed: int, size: int, image_size: tuple[int, int] | None = None
+    ) -> None:
+        self.dataset, self.workload, self.seed, self.size = dataset, workload, seed, size
+        self.image_size = image_size
+        self._order = lru_cache(2)(self._epoch_order)
+        self._train = np.arange(len(dataset.train))
+        self._held_out = (dataset.test, np.arange(len(dataset.test))) if dataset.test else None
+        if workload.validation == 0:
+            self._held_out = None
+        elif workload.validation:
+            self._hold_out(workload.validation)
+
+    def _hold_out(self, fraction: float) -> None:
+        place = f"{self.workload.name}, validation"
+        if self.dataset.facts.epoch_starts is not None:
+            raise UserError(place, "rows cannot be held out of an iterator", "Return arrays or a Dataset from data().")
+        held = round(len(self._train) * fraction)
+        if not 0 < held < len(self._train):
+            raise UserError(place, f"{fraction} of {len(self._train)} rows leaves one side empty")
+        order = np.random.default_rng(0).permutation(self._train)
+        self._train, self._held_out = np.sort(order[held:]), (self.dataset.train, np.sort(order[:held]))
+
+    def planned_steps(self) -> int:
+        epochs, facts = self.workload.epochs, self.dataset.facts
+        if not epochs:
+            return self.workload.steps or DEFAULT_STEPS
+        per_epoch = len(self._train) / (len(facts.epoch_starts) if facts.epoch_starts else 1)
+        steps = math.ceil(round(epochs * per_epoch / self.size, 6))
+        if steps > MAX_STEPS:
+            raise UserError(f"{self.workload.name}, epochs", f"{steps:,} steps is more than the limit of {MAX_STEPS:,}")
+        return max(steps, 1)
+
+    def epoch(self, step: int) -> int:
+        starts = self.dataset.facts.epoch_starts
+        position = step * self.size
+        return bisect.bisect_right(starts, position) - 1 if starts else position // len(self._train)
+
+    def _epoch_order(self, epoch: int) -> Array:
+        if not self.workload.shuffle:
+            return self._train
+        return np.random.default_rng([self.seed, epoch]).permutation(self._train)
+
+    def __getitem__(self, step: int) -> Batch:
+        positions = np.arange(step * self.size, (step + 1) * self.size)
+        total, facts = len(self._train), self.dataset.facts
+        if facts.epoch_starts is None:
+            epochs = positions // total
+            rows = np.concatenate([self._order(e)[positions[epochs == e] % total] for e in np.unique(epochs).tolist()])
+            return self._take(self.dataset.train, rows, rows)
+        if facts.exhausted and positions[0] >= total:
+            raise EmptyEpoch(f"epoch {len(facts.epoch_starts)} gave no batches, after {total:,} rows before it")
+        positions %= total
+        starts = np.array(facts.epoch_starts)
+        rows = positions - starts[np.searchsorted(starts, positions, "right") - 1]
+        return self._take(self.dataset.train, positions, rows)
+
+    def held_out(self, size: int) -> Iterator[tuple[Batch, int]]:
+        """Full batches of the test rows, each with how many of its rows count; the last is padded."""
+        if self._held_out:
+            split, rows = self._held_out
+            for start in range(0, len(rows), size):
+                chosen = rows[start : start + size]
+                padded = np.resize(chosen, size)
+                yield self._take(split, padded, padded), len(chosen)
+
+    def _take(self, split: Split, positions: Array, rows: Array) -> Batch:
+        first, *rest = (_as_float(array[positions]) for array in split.inputs)
+        labels = tuple(_as_float(array[positions]) for array in split.labels)
+        if self.dataset.facts.scale != 1:
+            first = first * np.float32(self.dataset.facts.scale)
+        if first.ndim == 4:
+            if self.image_size:
+                first = images.resize(first, self.image_size)
+            if self.workload.model.in_zoo and first.shape[1] == 1:
+                first = first.repeat(3, axis=1)
+        return Batch((first, *rest), labels, rows)
+
+
+def _as_float(array: Array) -> Array:
+    """As `mx.nd.array` would have it, unless that would round an integer."""
+    array = np.asarray(array)
+    if array.dtype == np.float16 or (array.dtype.kind in "iu" and np.abs(array).max() > 1 << 24):
+        return array
+    return array.astype(np.float32, copy=False)

@@ -1,0 +1,21 @@
+"""Batches of images, N x C x H x W."""
+
+import numpy as np
+
+from bench.data.dataset import Array
+
+
+def resize(images: Array, size: tuple[int, int], nearest: bool = False) -> Array:
+    """Scale the last two axes, bilinearly or to the nearest pixel."""
+    for axis, length in zip((-2, -1), size, strict=True):
+        old = images.shape[axis]
+        if old == length:
+            continue
+        centres = np.clip((np.arange(length) + 0.5) * old / length - 0.5, 0, old - 1)
+        if nearest:
+            images = images.take(np.rint(centres).astype(int), axis)
+            continue
+        below = centres.astype(int)
+        weight = (centres - below).astype(np.float32).reshape((-1, 1) if axis == -2 else -1)
+        images = images.take(below, axis) * (1 - weight) + images.take(np.minimum(below + 1, old - 1), axis) * weight
+    return images

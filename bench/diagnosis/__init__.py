@@ -1,0 +1,1 @@
+"""Evidence to findings: plain functions on plain data."""

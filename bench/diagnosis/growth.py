@@ -1,0 +1,70 @@
+"""Tells a loss that grew until it overflowed from one that went bad all at once."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bench.diagnosis.wording import layer_of
+
+GROWTH = 100
+_RAISED = 3
+_WINDOW = 50
+
+
+@dataclass(frozen=True)
+class Growth:
+    onset: int
+    """The index of the first raised value."""
+    start: float
+    peak: float
+
+
+def growth(series: Sequence[float]) -> Growth | None:
+    """The climb with which a finite series ends, if it spans two orders of magnitude and passes the series' start."""
+    sizes = [abs(value) for value in series]
+    if len(sizes) < 2:
+        return None
+    smooth = [statistics.median_low(sizes[max(0, i - 4) : i + 1]) for i in range(len(sizes))]
+    peak = max(sizes[-5:])
+    if peak < 10 * sizes[0]:
+        return None  # A spike from a converged loss that never regains its first value overflows nothing.
+
+    def level(index: int) -> float:
+        return min(smooth[max(0, index - _WINDOW) : index + 1])
+
+    # Walk back from the peak to the last value that was still at the level of those before it, and far below the peak.
+    calm = max(i for i in range(len(sizes) - 5, len(sizes)) if i >= 0 and sizes[i] == peak)
+    while calm > 0 and (sizes[calm] > _RAISED * level(calm) or sizes[calm] * GROWTH > peak):
+        calm -= 1
+    if not peak >= GROWTH * sizes[calm] or not peak:
+        return None
+    while calm > 0 and sizes[calm - 1] < sizes[calm] > 1.5 * level(calm):
+        calm -= 1
+    return Growth(calm + 1, series[calm], peak)
+
+
+def layer_norms(norms: Sequence[dict[str, float]]) -> dict[str, list[float]]:
+    """A layer's weight and bias count together, since a bias that starts at 0 grows by any factor."""
+    layers: dict[str, list[float]] = defaultdict(lambda: [0.0] * len(norms))
+    for step, by_parameter in enumerate(norms):
+        for name, norm in by_parameter.items():
+            layers[layer_of(name)][step] = math.hypot(layers[layer_of(name)][step], norm)
+    return dict(layers)
+
+
+def leading_layer(norms: Sequence[dict[str, float]], onset: int) -> str | None:
+    """The layer whose weights had grown most when the first one doubled."""
+    layers = layer_norms(norms)
+    start = max(0, min(onset, len(norms)) - 3)
+    sizes = [series[start] for series in layers.values() if series[start]]
+    if not sizes:
+        return None
+    floor = 0.1 * statistics.median(sizes)
+    factors: dict[str, float] = {}
+    for step in range(start + 1, len(norms)):
+        factors = {name: series[step] / max(series[start], floor) for name, series in layers.items()}
+        if max(factors.values()) >= 2:
+            break
+    return max(factors, key=lambda name: factors[name]) if factors else None

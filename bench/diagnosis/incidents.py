@@ -1,0 +1,217 @@
+"""Explains a run that went non-finite. Where several causes fit, it names the root."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from bench.diagnosis import blame as blaming
+from bench.diagnosis import disagreements, growth, wording
+from bench.diagnosis.blame import Blame
+from bench.protocol.evidence import BadInput, Deviation, Incident, Node, Tape
+from bench.protocol.spec import RunSpec
+from bench.store.records import Finding
+
+
+@dataclass
+class Case:
+    """The evidence. A replay that was cut short leaves part of it empty, and says why in `limit`."""
+
+    spec: RunSpec
+    incident: Incident
+    losses: Sequence[float]
+    bad_inputs: Sequence[BadInput]
+    recovered: bool | None
+    reproduced: bool = False
+    norms: list[dict[str, float]] = field(default_factory=list)
+    tape: Tape | None = None
+    deviation: Deviation | None = None
+    sound_in_float32: bool = False
+    limit: str = ""
+
+    @property
+    def blame(self) -> Blame | None:
+        return blaming.find(self.tape, self.incident) if self.tape else None
+
+    @property
+    def engine_at_fault(self) -> bool:
+        """The variant's loss or gradient is bad, and one operator at a time neither is."""
+        return bool(self.tape and (self.incident.loss or self.incident.gradients) and not self.blame)
+
+
+def explain(case: Case, audited: Finding | None = None) -> Finding:
+    """`audited` is the audit's finding against the same run, if it has one."""
+    reading = _Reading(case)
+    finding = reading.bad_input() or reading.half_precision() or reading.divergence() or reading.own_cause()
+    if audited and audited.wrong and finding.cause in ("unknown", "divergence"):
+        finding = finding.but(message=f"{finding.message} The audit had found this variant wrong before that.")
+    ending = {True: " The run recovered.", False: " The run did not recover.", None: ""}[case.recovered]
+    inexact = "" if case.incident.exact else " It may have begun a few steps earlier."
+    return finding.but(message=f"{finding.message}{inexact}{ending} {case.limit}".rstrip())
+
+
+class _Reading:
+    def __init__(self, case: Case) -> None:
+        self.case, self.incident, self.blame = case, case.incident, case.blame
+        self.node = self.blame.node if self.blame else None
+        self.step = self.incident.step
+
+    def _finding(self, cause: str, message: str, **fields: object) -> Finding:
+        incident, blame, node, tape, losses = self.incident, self.blame, self.node, self.case.tape, self.case.losses
+        seen = "backward" if incident.gradients else "update" if incident.weights else "state"
+        harmed = incident.gradients or incident.weights or incident.statistics
+        phase = blame.phase if blame else ("loss" if incident.loss else seen) if self.case.reproduced else None
+        located = Finding(
+            cause=cause,
+            message=message,
+            step=self.step,
+            phase=phase,
+            operator=node.operator if node else None,
+            layer=node.site.layer if node else wording.layer_of(harmed[0]) if harmed and not incident.loss else None,
+            source=node.site.source if node else None,
+            parameter=harmed[0] if harmed and not incident.loss else None,
+            row=int(tape.rows[blame.position]) if tape and blame and blame.position is not None else None,
+            rank=incident.rank,
+            recovered=self.case.recovered,
+            first_inf_step=next((step for step, loss in enumerate(losses) if math.isinf(loss)), None),
+            first_nan_step=next((step for step, loss in enumerate(losses) if math.isnan(loss)), None),
+        )
+        return located.but(**fields)
+
+    def _operands(self, node: Node) -> str:
+        assert self.case.tape is not None
+        spans = [wording.span(self.case.tape.values[number].summary) for number in node.inputs[:3]]
+        spans += [f"the scalar {node.attributes['scalar']}"] if "scalar" in node.attributes else []
+        return f"operand{'s' * (len(spans) > 1)} {'; '.join(spans)}" if spans else "no operands"
+
+    @cached_property
+    def _what_happened(self) -> str:
+        """One clause, in the past tense."""
+        blame, node, tape, incident = self.blame, self.node, self.case.tape, self.incident
+        if not (blame and node and tape):
+            if incident.loss:
+                return "the loss went non-finite"
+            kind = "the gradient of " if incident.gradients else ""
+            return (
+                f"{kind}{wording.some(incident.gradients or incident.weights or incident.statistics)} went non-finite"
+            )
+        named, operands = wording.operator(node.operator, node.site), self._operands(node)
+        row = f" on data row {tape.rows[blame.position]}" if blame.position is not None else ""
+        if blame.phase == "state":
+            data = wording.span(tape.values[node.inputs[0]].summary)
+            return f"{named} overflowed {wording.some(incident.statistics)}{row} (input {data})"
+        if blame.phase == "backward" and not blame.masked:
+            return f"the gradient of {named} was not finite{row} ({operands})"
+        made = "NaN" if any(tape.values[number].summary.nans for number in node.outputs) else "Inf"
+        return f"{named} gave {made}{row} ({operands})"
+
+    def bad_input(self) -> Finding | None:
+        bad = next((bad for bad in self.case.bad_inputs if bad.step == self.step and not bad.is_class), None)
+        traced_to_data = self.blame and self.blame.value and self.blame.value.kind in ("input", "label")
+        if not bad or (self.blame and not traced_to_data):
+            return None
+        harm = "the loss went non-finite" if self.incident.loss else f"the loss stayed finite but {self._what_happened}"
+        message = f"In data row {bad.row}, {bad.what}. At step {self.step} {harm}."
+        return self._finding("bad_input", message, phase="input", row=bad.row, suggestion="mend or drop that row")
+
+    def half_precision(self) -> Finding | None:
+        if not self.case.sound_in_float32:
+            return None
+        happened = self._what_happened
+        if self.blame and self.blame.value and self.blame.value.kind == "input":
+            happened = "an input did not fit in float16, whose largest value is 65504"
+        message = f"At step {self.step} {happened}. The same step is sound in float32."
+        if climb := self._climb:
+            message += f" The loss had been growing since step {climb.onset}."
+        suggestion = "scale the values down, or train in float32"
+        return self._finding("half_precision", message, suggestion=suggestion, onset_step=climb and climb.onset)
+
+    @cached_property
+    def _climb(self) -> growth.Growth | None:
+        # The bad step's own loss counts if it is finite, but one huge loss at that step alone is no growth.
+        before = list(self.case.losses[: self.step + 1])
+        climb = growth.growth(before if math.isfinite(before[-1]) else before[:-1]) if before else None
+        return climb if climb and climb.onset < self.step else None
+
+    def divergence(self) -> Finding | None:
+        climb, what = self._climb, "The loss"
+        if not climb and self.case.norms and self._overflowed():
+            climb, what = growth.growth([math.hypot(*norms.values()) for norms in self.case.norms]), "The weights' norm"
+        if not climb:
+            return None
+        layer = growth.leading_layer(self.case.norms, climb.onset)
+        finding = self._finding("divergence", "", onset_step=climb.onset, layer=layer, row=None)
+        firsts = (("Inf", finding.first_inf_step), ("NaN", finding.first_nan_step))
+        ends = " and ".join(
+            f"{word} at step {step}"
+            for word, step in sorted((f for f in firsts if f[1] is not None), key=lambda f: f[1] or 0)
+        )
+        message = f"{what} began to grow at step {climb.onset}, from {climb.start:.3g} to {climb.peak:.3g}"
+        message += f", led by the weights of {layer}." if layer else "."
+        message += f" At step {self.step} {self._what_happened}." + (f" The loss was first {ends}." if ends else "")
+        return finding.but(message=message, suggestion="lower the learning rate, warm it up, or clip the gradients")
+
+    def _overflowed(self) -> bool:
+        """Whether the fault could be one of size: large weights do not explain the root of a negative number."""
+        if not (self.node and self.case.tape):
+            return True
+        summaries = [self.case.tape.values[number].summary for number in (*self.node.inputs, *self.node.outputs)]
+        return any(s.infs or max(abs(s.low or 0), abs(s.high or 0)) > 1e9 for s in summaries)
+
+    def own_cause(self) -> Finding:
+        blame, incident, at = self.blame, self.incident, f"At step {self.step} {self._what_happened}"
+        if self.case.engine_at_fault:
+            cause = "wrong_output" if incident.loss else "wrong_gradient"
+            message = f"{at}, although the same step taken one operator at a time is finite. The fault is in MXNet."
+            return disagreements.located(self._finding(cause, message, wrong=True), self.case.deviation)
+        if blame and blame.phase == "backward":
+            return self._singular_gradient(at)
+        if blame and blame.phase == "state":
+            message = f"{at}. Training goes on, but prediction uses these statistics."
+            return self._finding("running_statistics", message, suggestion="scale or clip what feeds this layer")
+        if blame and self.node:
+            suggestion = "keep its operand within its domain, by clipping it or adding a small constant"
+            if "softmax" in self.node.operator.lower():
+                suggestion = "leave at least one position of every row unmasked, or mask with a large finite value"
+            return self._finding("invalid_operation", f"{at}.", suggestion=suggestion)
+        if blame and blame.value:
+            name = blame.value.name or "a constant"
+            return self._finding(
+                "unknown", f"At step {self.step}, {name} was not finite before any operator ran.", phase="forward"
+            )
+        if self.case.reproduced and incident.weights and not incident.loss and not incident.gradients:
+            return self._update()
+        return self._finding("unknown", f"{at}.")
+
+    def _singular_gradient(self, at: str) -> Finding:
+        assert self.blame is not None
+        if self.blame.masked:
+            message = f"{at}. The loss never saw it, but the backward pass did: 0 times that value is NaN."
+            return self._finding(
+                "singular_gradient", message, suggestion="make its operand safe in every branch, before selecting"
+            )
+        message = f"{at}, although the loss was."
+        if origin := self.blame.vanished_at:
+            named = wording.operator(origin.operator, origin.site)
+            reason = (
+                f"{named} underflowed to 0 ({self._operands(origin)})"
+                if blaming.underflows(origin)
+                else f"{named} gave 0"
+            )
+            message += f" The reason: {reason}."
+        return self._finding(
+            "singular_gradient", message, suggestion="add a small constant, such as 1e-12, to its operand"
+        )
+
+    def _update(self) -> Finding:
+        names, optimizer = wording.some(self.incident.weights), self.case.spec.workload.optimizer.name
+        if self.incident.in_hook:
+            message = f"At step {self.step} after_step() made {names} non-finite; the optimizer's update was sound."
+            return self._finding(
+                "invalid_operation", message, operator="after_step", suggestion="look for 0/0 in after_step()"
+            )
+        message = f"At step {self.step} the gradients were finite, and {optimizer} made {names} non-finite"
+        message += ", just where the gradient was 0: its update divides 0 by 0." if self.incident.zero_gradient else "."
+        return self._finding(
+            "optimizer", message, operator=optimizer, suggestion="use an optimizer with a positive epsilon"
+        )

@@ -1,0 +1,107 @@
+"""Faults that leave the loss and the weights finite, and need no replay to be seen."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from bench.diagnosis import wording
+from bench.protocol.evidence import BadInput, Finished, Incident
+from bench.store.records import Finding
+from bench.text import count
+
+
+@dataclass(frozen=True)
+class Observed:
+    steps: int
+    incident: Incident | None
+    bad_inputs: Sequence[BadInput]
+    bad_metrics: dict[str, int]
+    skipped: Sequence[int]
+    loss_scale: float | None
+    finished: Finished
+
+
+def scaler_stalled(loss_scale: float | None) -> bool:
+    """Below 1 the scaler shrinks the gradients, and they overflow all the same."""
+    return loss_scale is not None and loss_scale < 1
+
+
+def findings(run: Observed) -> Iterator[Finding]:
+    yield from _inputs(run)
+    first_bad = run.incident.step if run.incident else run.steps
+    for name, step in run.bad_metrics.items():
+        if not run.incident and step < first_bad:
+            yield Finding(
+                cause="metric",
+                step=step,
+                phase="metric",
+                operator=name,
+                message=f"The metric {name} is not finite from step {step}, while training is sound.",
+                suggestion="give the metric what it expects: mx.metric.CrossEntropy and its kin need probabilities, "
+                "and a network's raw outputs are logits, so apply softmax first",
+            )
+    if unmoved := run.finished.unmoved:
+        layers = list(dict.fromkeys(map(wording.layer_of, unmoved)))
+        # One that rests while its twin moves has only met data that suits it.
+        if stuck := [layer for layer in layers if sum(wording.layer_of(name) == layer for name in unmoved) > 1]:
+            yield Finding(
+                cause="running_statistics",
+                phase="state",
+                operator="BatchNorm",
+                layer=stuck[0],
+                message=f"The running statistics of {wording.some(stuck)} never moved in {count(run.steps, 'step')}, "
+                "so prediction will not normalize as training did. On CPU they are updated in the backward pass, "
+                "which never reaches a layer that has nothing to train at or before it.",
+                suggestion="let the layer learn (center=True), or normalize the data beforehand",
+            )
+    if not run.incident:
+        yield from _scaler(run)
+    if bad := run.finished.bad_prediction:
+        what = (
+            f"In held-out row {bad.row}, {bad.what}"
+            if bad.what
+            else f"The prediction for held-out row {bad.row} is NaN"
+        )
+        message = f"{what}, so no accuracy is given."
+        yield Finding(cause="bad_input" if bad.what else "unknown", phase="predict", row=bad.row, message=message)
+
+
+def _inputs(run: Observed) -> Iterator[Finding]:
+    if bad := next((bad for bad in run.bad_inputs if bad.is_class), None):
+        message = f"In data row {bad.row}, {bad.what}. MXNet clips such a label without a word, and so merges classes."
+        suggestion = "number the classes from 0, or give the model an output for each"
+        yield Finding(
+            cause="bad_input", step=bad.step, phase="input", row=bad.row, message=message, suggestion=suggestion
+        )
+    if not run.incident and (bad := _skipped_for_its_data(run)):
+        message = f"In data row {bad.row}, {bad.what}. AMP skipped the update of step {bad.step}, which hides it."
+        suggestion = "mend or drop that row"
+        yield Finding(
+            cause="bad_input", step=bad.step, phase="input", row=bad.row, message=message, suggestion=suggestion
+        )
+
+
+def _skipped_for_its_data(run: Observed) -> BadInput | None:
+    """A model may mask a NaN on purpose, and warm-up skips a few steps anyway. Then not all such steps are skipped."""
+    suspects = [bad for bad in run.bad_inputs if not bad.is_class]
+    skipped = set(run.skipped)
+    return suspects[0] if suspects and all(bad.step in skipped for bad in suspects) else None
+
+
+def _scaler(run: Observed) -> Iterator[Finding]:
+    if not scaler_stalled(run.loss_scale) or _skipped_for_its_data(run):
+        return
+    skipped, since = set(run.skipped), run.steps
+    while since - 1 in skipped:
+        since -= 1
+    if run.steps - since < min(run.steps, 8):
+        return
+    when = "never let an update through" if since == 0 else f"let no update through from step {since} on"
+    yield Finding(
+        cause="half_precision",
+        step=since,
+        phase="backward",
+        wrong=True,
+        message=f"The loss scaler {when}: the gradients overflowed even at a scale of {run.loss_scale:.3g}. "
+        "The loss stays finite, but nothing is learnt.",
+        suggestion="see whether a float32 variant has a bad gradient at that step; if none has, train in float32",
+    )

@@ -1,0 +1,141 @@
+"""Whether two variants' tensors agree.
+
+A gap is the Euclidean norm of a difference. It is allowed a floor, relative and absolute, for the coarser dtype of the
+two; beyond that, a multiple of the baseline's own rounding error, which is measured only when the floor is passed.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bench.protocol.evidence import Tensors
+from bench.protocol.spec import Array, Arrays
+
+PHASES = {
+    "outputs": "forward",
+    "loss": "loss",
+    "gradients": "backward",
+    "statistics": "state",
+    "updated": "update",
+    "prediction": "predict",
+}
+Yardstick = dict[tuple[str, str], float]
+
+
+@dataclass(frozen=True)
+class Precision:
+    relative: float
+    absolute: float
+    """As a share of the typical value over all tensors of the kind. A bias before BatchNorm has only noise to show."""
+    unit: float
+    """One unit in the last place."""
+    nudge: float
+    """How far weights are moved, relatively, to see what rounding can do."""
+
+
+FLOAT32 = Precision(relative=1e-4, absolute=1e-5, unit=2.0**-23, nudge=2.0**-17)
+FLOAT16 = Precision(relative=2e-2, absolute=5e-3, unit=2.0**-10, nudge=2.0**-9)
+ROUNDING_MARGIN = 4
+
+
+@dataclass(frozen=True)
+class Gap:
+    field: str
+    name: str
+    size: float
+    relative: float
+
+    @property
+    def phase(self) -> str:
+        return PHASES[self.field]
+
+
+def distance(a: Array, b: Array) -> float:
+    """Equal infinities and NaNs, such as those of a mask, are no distance apart."""
+    if a.shape != b.shape:
+        return float("inf")
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    with np.errstate(invalid="ignore", over="ignore"):
+        size = float(np.linalg.norm((a - b).ravel()))
+        if not np.isfinite(size):
+            size = float(np.linalg.norm(np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, a - b).ravel()))
+    return size if np.isfinite(size) else float("inf")
+
+
+def magnitude(array: Array) -> float:
+    return float(np.linalg.norm(array[np.isfinite(array)].astype(np.float64)))
+
+
+def is_finite(tensors: Tensors) -> bool:
+    kinds = (tensors.loss, tensors.gradients, tensors.statistics, tensors.updated)
+    return all(np.isfinite(array).all() for arrays in kinds for array in arrays.values())
+
+
+def _pairs(reference: Tensors, other: Tensors, field: str) -> Iterator[tuple[str, Array, Array]]:
+    ours: Arrays = getattr(reference, field)
+    theirs: Arrays = getattr(other, field)
+    if not ours or not theirs:
+        return
+    for name in dict.fromkeys([*ours, *theirs]):
+        if name in ours and name in theirs:
+            yield name, ours[name], theirs[name]
+        elif field in ("outputs", "prediction", "gradients"):
+            # A graph has no gradient at all for a parameter that it does not use.
+            present = ours.get(name, theirs.get(name))
+            assert present is not None
+            yield name, ours.get(name, np.zeros_like(present)), theirs.get(name, np.zeros_like(present))
+
+
+def identical(reference: Tensors, other: Tensors) -> bool:
+    pairs = (pair for field in PHASES for pair in _pairs(reference, other, field))
+    return all(np.array_equal(a, b, equal_nan=True) for _, a, b in pairs)
+
+
+def gaps(
+    reference: Tensors,
+    other: Tensors,
+    before: Arrays,
+    precision: Precision,
+    rounding: Callable[[], Yardstick] = dict,
+) -> list[Gap]:
+    """The tensors that disagree in the first phase in which any does, the worst first."""
+    for field in PHASES:
+        pairs = list(_pairs(reference, other, field))
+        if all(np.array_equal(a, b) for _, a, b in pairs):
+            continue
+        # An update is judged by how far it moves the weight, or a wrong one would hide behind the weight's size.
+        scales = [distance(a, before[name]) if field == "updated" else magnitude(a) for name, a, _ in pairs]
+        typical = np.linalg.norm(scales) / np.sqrt(sum(a.size for _, a, _ in pairs))
+        found = []
+        for (name, a, b), scale in zip(pairs, scales, strict=True):
+            size = distance(a, b)
+            floor = precision.relative * scale + precision.absolute * typical * np.sqrt(a.size)
+            if field == "updated":
+                floor += 2 * precision.unit * magnitude(a)
+            if size > floor and size > ROUNDING_MARGIN * rounding().get((field, name), 0):
+                found.append(Gap(field, name, size, size / scale if scale else float("inf")))
+        if found:
+            return sorted(found, key=lambda gap: -gap.relative)
+    return []
+
+
+def nudged(weights: Arrays, precision: Precision) -> list[Arrays]:
+    """The weights moved a little each way along one random direction.
+
+    A unit that rounding could tip over a ReLU's or a max's edge tips in one of the two, so its effect is measured.
+    """
+    rng = np.random.default_rng(0)
+    moves = {name: precision.nudge * rng.choice([-1, 1], array.shape) * array for name, array in weights.items()}
+    return [{name: (w + sign * moves[name]).astype(w.dtype) for name, w in weights.items()} for sign in (1, -1)]
+
+
+def yardstick(reference: Tensors, alternatives: Sequence[Tensors]) -> Yardstick:
+    """For each tensor, the farthest that any equally valid evaluation lies from the reference."""
+    farthest: Yardstick = {}
+    for other in alternatives:
+        for field in PHASES:
+            for name, a, b in _pairs(reference, other, field):
+                if np.isfinite(size := distance(a, b)):
+                    farthest[field, name] = max(size, farthest.get((field, name), 0))
+    return farthest

@@ -1,0 +1,33 @@
+"""Phrases that findings share."""
+
+from collections.abc import Sequence
+
+from bench.protocol.evidence import Site, Summary
+from bench.text import listing
+
+
+def operator(name: str, site: Site) -> str:
+    """'`sqrt` in net0 (model.py:15)'."""
+    return f"`{name}`" + (f" in {site.layer}" if site.layer else "") + (f" ({site.source})" if site.source else "")
+
+
+def some(names: Sequence[str]) -> str:
+    return listing([*names[:2], f"{len(names) - 2} more"] if len(names) > 3 else names)
+
+
+def span(summary: Summary) -> str:
+    """'from -8 to 4.9', 'all NaN'."""
+    odd = listing(word for word, count in (("NaN", summary.nans), ("Inf", summary.infs)) if count)
+    if summary.low is None:
+        return f"all {odd}" if odd else "empty"
+    finite = (
+        f"all {summary.low:.3g}" if summary.low == summary.high else f"from {summary.low:.3g} to {summary.high:.3g}"
+    )
+    return f"{finite.removeprefix('all ')}, with {odd}" if odd else finite
+
+
+def layer_of(parameter: str) -> str:
+    for suffix in ("_running_mean", "_running_var", "_moving_mean", "_moving_var"):
+        if parameter.endswith(suffix):
+            return parameter.removesuffix(suffix)
+    return parameter.rpartition("_")[0] or parameter

@@ -1,0 +1,45 @@
+"""What this installation is, and what it can use."""
+
+import importlib.metadata
+import importlib.util
+import os
+import platform
+
+import mxnet as mx
+
+
+def describe() -> dict[str, str]:
+    """Versions, and under `gpu_problem` and `horovod_problem` the reason why either cannot be used."""
+    facts = {"python": platform.python_version(), "mxnet": mx.__version__}
+    for package in ("matchbench", "numpy", "gluoncv", "ray", "horovod"):
+        try:
+            facts[package] = importlib.metadata.version(package)
+        except importlib.metadata.PackageNotFoundError:
+            continue
+    features = mx.runtime.Features()
+    facts["mxnet_build"] = " ".join(name for name in ("CUDA", "CUDNN", "NCCL", "MKLDNN") if features.is_enabled(name))
+    gpu = os.environ.get("CUDA_VISIBLE_DEVICES") != ""
+    problems = {"gpu_problem": _gpu_problem(features.is_enabled("CUDA")), "horovod_problem": _horovod_problem(gpu)}
+    return facts | {key: problem for key, problem in problems.items() if problem}
+
+
+def _gpu_problem(has_cuda: bool) -> str | None:
+    if not has_cuda:
+        return "this MXNet was built without CUDA; install the CUDA build with `make setup-gpu`"
+    try:
+        (mx.nd.ones((2, 2), mx.gpu(0)) * 2).asnumpy()
+    except mx.MXNetError as error:
+        return f"MXNet cannot compute on it: {str(error).strip().splitlines()[-1]}"
+    return None
+
+
+def _horovod_problem(gpu: bool) -> str | None:
+    if not importlib.util.find_spec("horovod"):
+        return "Horovod is not installed; build it with `make setup-horovod`"
+    try:
+        import horovod.mxnet as hvd
+    except (ImportError, OSError) as error:
+        return f"Horovod does not load ({error}); rebuild it with `make setup-horovod`"
+    if gpu and mx.runtime.Features().is_enabled("CUDA") and not hvd.nccl_built():
+        return "Horovod was built without NCCL; rebuild it with `make setup-gpu`"
+    return None

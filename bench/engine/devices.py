@@ -1,0 +1,47 @@
+"""Contexts, and arrays on them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import mxnet as mx
+import numpy as np
+
+from bench.protocol.spec import Array, Arrays, Device
+
+
+def context(device: Device) -> Any:
+    return mx.Context(device.kind, device.index)
+
+
+def to_device(array: Array, where: Any, dtype: Any = None) -> Any:
+    with np.errstate(over="ignore"):
+        return mx.nd.array(array, ctx=where, dtype=dtype or array.dtype)
+
+
+def to_host(arrays: Mapping[str, Any]) -> Arrays:
+    return {name: array.asnumpy() for name, array in arrays.items()}
+
+
+def all_finite_on_device(arrays: Iterable[Any]) -> bool:
+    groups = defaultdict(list)
+    for array in arrays:
+        groups[array.dtype].append(array.tostype("default") if array.stype != "default" else array)
+    chunks = [group[start : start + 200] for group in groups.values() for start in range(0, len(group), 200)]
+    return all(mx.nd.multi_all_finite(*chunk, num_arrays=len(chunk)).asscalar() for chunk in chunks)
+
+
+def non_finite(arrays: Mapping[str, Any]) -> tuple[str, ...]:
+    """The names of the arrays that hold NaN or infinity. On CPU, NumPy checks many times faster than MXNet."""
+    on_gpu = any(array.context.device_type == "gpu" for array in list(arrays.values())[:1])
+    if on_gpu and all_finite_on_device(arrays.values()):
+        return ()
+    return tuple(name for name, array in arrays.items() if not np.isfinite(array.asnumpy()).all())
+
+
+def used_mb(where: Any) -> float | None:
+    """Memory in use on a GPU, by all processes."""
+    if where.device_type != "gpu":
+        return None
+    free, total = mx.context.gpu_memory_info(where.device_id)
+    return float(total - free) / 2**20

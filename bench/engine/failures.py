@@ -1,0 +1,59 @@
+"""Exceptions as plain data. A pickled MXNetError would make its receiver import MXNet."""
+
+import re
+import traceback
+
+import mxnet as mx
+
+from bench.data.batches import EmptyEpoch
+from bench.engine import sites
+from bench.engine.tracing import TracingFailed
+from bench.errors import UserError
+from bench.protocol.evidence import Failure
+from bench.protocol.node import Breadcrumb
+
+_OUT_OF_MEMORY = re.compile(r"out of memory|Failed to allocate|bad_alloc|ALLOC_FAILED|Cannot allocate memory", re.I)
+
+
+def describe(error: BaseException, breadcrumb: Breadcrumb) -> Failure:
+    step, phase = breadcrumb.read()
+    tracing = isinstance(error, TracingFailed)
+    if tracing and error.__cause__:
+        error = error.__cause__
+    frames = traceback.extract_tb(error.__traceback__)
+    source = sites.source_line((frame.filename, frame.lineno) for frame in reversed(frames))
+    detail = "".join(traceback.format_exception(error))
+    message = _headline(error)
+    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+        return Failure("out_of_memory", message, detail, step, phase, source=source)
+    if isinstance(error, EmptyEpoch):
+        return Failure("error", str(error), "", step, "input", "empty_epoch")
+    if isinstance(error, UserError):
+        return Failure("error", str(error), "", step, phase, "data")
+    if tracing:
+        return Failure("error", message, detail, step, phase, "tracing", source)
+    # Binding a Module wraps MXNet's error in a RuntimeError.
+    native = isinstance(error, mx.MXNetError) or isinstance(error.__context__, mx.MXNetError)
+    if not native:
+        return Failure("error", message, detail, step, phase, "other", source)
+    if (node := re.search(r"Error in operator (\w+)", message)) and node[1] in sites.operator_of_node:
+        site = sites.of_node(node[1])
+        return Failure(
+            "error", message, detail, step, phase, "mxnet", site.source, sites.operator_of_node[node[1]], site.layer
+        )
+    # The functions of mx.nd are generated from text, and each is named after its operator.
+    operator = next((frame.name for frame in reversed(frames) if frame.filename == "<string>"), None)
+    if any(frame.name == "has_overflow" for frame in frames) and "data type" in message:
+        operator = "multi_all_finite"  # The loss scaler's one operator fails only when its result is read.
+    return Failure("error", message, detail, step, phase, "mxnet", source, operator)
+
+
+def _headline(error: BaseException) -> str:
+    """MXNet puts a C++ stack before its message, and a time and a source path within it."""
+    if str(error).startswith("simple_bind error") and error.__context__:
+        error = error.__context__
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    noise = re.compile(r"Traceback \(most|File \"|\[bt\]|Stack trace|\d+: ")
+    text = " ".join(line for line in lines if not noise.match(line))
+    text = re.sub(r"\[\d\d:\d\d:\d\d\] \S+:\d+: |MXNetError: ", "", text)
+    return f"{type(error).__name__}: {text[:400]}".rstrip(": ")

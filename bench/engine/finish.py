@@ -1,0 +1,40 @@
+"""What is measured once training has ended."""
+
+import numpy as np
+
+from bench.data import checks
+from bench.engine import devices
+from bench.engine.loop import Loop
+from bench.engine.run import Run
+from bench.protocol.evidence import BadInput, Finished
+
+
+def finish(loop: Loop) -> Finished:
+    run = loop.run
+    used = devices.used_mb(run.context)
+    weights, initial = run.mode.weights(), run.spec.survey.weights
+    unmoved = [name for name in run.spec.survey.statistics if np.array_equal(weights[name].asnumpy(), initial[name])]
+    run.breadcrumb.leave(None, "predict")
+    accuracy, bad = _accuracy(run, loop.step)
+    peak = None if used is None or run.memory_before is None else used - run.memory_before
+    return Finished(accuracy, loop.metrics, tuple(unmoved), bad, peak)
+
+
+def _accuracy(run: Run, step: int) -> tuple[float | None, BadInput | None]:
+    survey = run.spec.survey
+    if not survey.classes:
+        return None, None
+    right = total = 0
+    predict = None
+    for batch, real in run.batches.held_out(run.mode.rows):
+        staged = run.stage(batch, shard=False)
+        predict = predict or run.mode.predictor(staged)
+        scores = predict(staged)[0].asnumpy()[:real]
+        if bad := checks.non_finite(batch, step) or checks.outside_classes(batch, step, survey.classes):
+            return None, bad
+        if (broken := np.isnan(scores).reshape(real, -1).any(axis=1)).any():
+            return None, BadInput(step, int(batch.rows[broken.argmax()]), "")
+        guesses = scores.argmax(survey.class_axis)
+        right += int((guesses == batch.labels[0][:real].reshape(guesses.shape)).sum())
+        total += guesses.size
+    return (right / total if total else None), None

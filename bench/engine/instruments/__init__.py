@@ -1,0 +1,1 @@
+"""Untimed ways to look inside one step, for the audit and the diagnosis."""

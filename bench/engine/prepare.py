@@ -1,0 +1,123 @@
+"""Prepares a match: learns the model's shapes and operators, and draws the weights that every run starts from."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import mxnet as mx
+from mxnet import autograd, gluon
+from mxnet.gluon.parameter import DeferredInitializationError
+
+from bench.data import decode
+from bench.data.batches import Batches
+from bench.engine import devices, model, operators, rules, sources, starting_weights
+from bench.engine.model import Parts
+from bench.engine.operators import Call, Proceed
+from bench.engine.symbols import GraphBlock
+from bench.engine.tracing import Trace, TracingFailed, flatten
+from bench.errors import UserError
+from bench.protocol.node import NodePaths
+from bench.protocol.requests import Prepare
+from bench.protocol.spec import Survey
+from bench.suite.workload import DEFAULT_BATCH_SIZE
+
+_RESHAPES = {"Reshape", "Cast", "Flatten", "squeeze", "expand_dims"}
+
+
+def prepare(request: Prepare, paths: NodePaths) -> Survey:
+    workload, context = request.workload, devices.context(request.device)
+    module = model.import_model_file(workload, paths)
+    dataset = sources.obtain(workload, module, request.seed, paths)
+    model.seed_everything(request.seed)
+    parts = model.build(workload, module, dataset, paths)
+    batch_size = workload.batch_size or dataset.facts.batch_size or DEFAULT_BATCH_SIZE
+    image_size = decode.image_size(workload, dataset)
+    batches = Batches(dataset, workload, request.seed, batch_size, image_size)
+    batch = batches[0]
+    inputs, labels = ([devices.to_device(x, context) for x in side] for side in (batch.inputs, batch.labels))
+
+    start = starting_weights.StartingWeights(parts, workload, context)
+    if request.device.kind == "cpu":
+        operators.install(rules.half_kernels)
+    with context, autograd.record():
+        calls, shape = (_from_graph if request.from_graph else _from_forward_pass)(parts, inputs, labels)
+    weights, notes = start.draw(request.seed, paths)
+    if not any(parameter.grad_req != "null" for parameter in parts.parameters().values()):
+        raise UserError(workload.name, "the model has no parameter to train")
+
+    axis = _class_axis(parts, len(labels))
+    return Survey(
+        weights=weights,
+        steps=batches.planned_steps(),
+        batch_size=batch_size,
+        image_size=image_size,
+        classes=shape[axis] if axis is not None and len(shape) > 1 else None,
+        class_axis=-1 if axis is None else axis,
+        has_graph=isinstance(parts.net, gluon.HybridBlock),
+        needs_graph=isinstance(parts.net, GraphBlock) and parts.net.graph.has_control_flow,
+        draws=any(map(rules.is_random, calls)),
+        looks_up=any(call.op in rules.LOOKUPS for call in calls),
+        statistics=tuple({name: None for call in calls for name in _moving_statistics(call) if name in weights}),
+        notes=(*dataset.facts.notes, *notes),
+    )
+
+
+def _from_forward_pass(parts: Parts, inputs: list[Any], labels: list[Any]) -> tuple[list[Call], Sequence[int]]:
+    """The operators that the model calls, with parameters' names for inputs, and the shape of its first output."""
+    seen: list[Call] = []
+
+    def collect(call: Call, proceed: Proceed) -> list[Any]:
+        seen.append(call.but(inputs=[id(x) for x in call.inputs]))
+        return proceed(call)
+
+    parts.net.hybridize(False)
+    with operators.applying(collect):
+        outputs = parts.net(*parts.net_arguments(inputs))
+        loss = parts.loss(*parts.loss_arguments(outputs, labels))
+    mx.nd.waitall()
+    _check_loss(loss, len(inputs[0]))
+    names = {id(p._data[0]): name for name, p in parts.parameters().items() if p._data is not None}
+    return [call.but(inputs=[names.get(x) for x in call.inputs]) for call in seen], flatten(outputs)[0].shape
+
+
+def _from_graph(parts: Parts, inputs: list[Any], labels: list[Any]) -> tuple[list[Call], Sequence[int]]:
+    arguments = parts.net_arguments(inputs)
+    try:
+        for parameter in parts.net.collect_params().values():
+            parameter.data()
+    except DeferredInitializationError:
+        parts.net.infer_shape(*arguments)
+    trace = Trace.of(parts.net, arguments)
+    shapes = {name: x.shape for name, x in trace.feed(arguments).items() if name in trace.symbol.list_arguments()}
+    return list(trace.graph.calls()), trace.symbol.infer_shape_partial(**shapes)[1][0]
+
+
+def _check_loss(loss: Any, rows: int) -> None:
+    if not isinstance(loss, mx.nd.NDArray):
+        raise UserError("loss()", f"the loss gave {type(loss).__name__}", "Return one array, with a value per sample.")
+    if loss.shape[0] != rows:
+        fix = "Return one value per sample; matchbench takes the mean."
+        raise UserError("loss()", f"the loss has shape {loss.shape} for a batch of {rows}", fix)
+
+
+def _moving_statistics(call: Call) -> Sequence[str]:
+    moving = call.op in rules.BATCH_NORMS and float(call.attrs.get("momentum", 0.9)) < 1
+    return call.inputs[3:5] if moving and not call.flag("use_global_stats") else ()
+
+
+def _class_axis(parts: Parts, labels: int) -> int | None:
+    """The axis of the output that the label picks from, if that is all the loss does with it."""
+    if not isinstance(parts.loss, gluon.HybridBlock) or labels != 1:
+        return None
+    try:
+        calls = list(Trace.of(parts.loss, [mx.sym.var("output"), mx.sym.var("label")]).graph.calls())
+    except TracingFailed:
+        return None
+    label = "data1"
+    while len(users := [call for call in calls if label in call.inputs]) == 1:
+        if users[0].op == "pick" and users[0].inputs[1] == label:
+            axis = users[0].attrs.get("axis", "-1")
+            return int(axis) if axis != "None" else None
+        if users[0].op not in _RESHAPES:
+            break
+        label = users[0].node or ""
+    return None

@@ -1,0 +1,63 @@
+"""A run's process: answers requests until the match hangs up."""
+
+import sys
+from multiprocessing.connection import Connection
+from typing import Any
+
+from bench.engine import devices, distributed, failures
+from bench.engine.describe import describe
+from bench.engine.finish import finish
+from bench.engine.instruments import inspect, locate, probe, referee
+from bench.engine.loop import Loop
+from bench.engine.prepare import prepare
+from bench.engine.run import Run
+from bench.protocol import requests
+from bench.protocol.node import Breadcrumb, NodePaths
+
+
+class Server:
+    loop: Loop
+
+    def __init__(self, paths: NodePaths, breadcrumb: Breadcrumb) -> None:
+        self.paths, self.breadcrumb = paths, breadcrumb
+
+    def serve(self, connection: Connection) -> None:
+        while True:
+            try:
+                request = connection.recv()
+            except EOFError:
+                return
+            try:
+                reply = self.answer(request)
+            except BaseException as error:  # The model's code may raise anything, SystemExit included.
+                reply = failures.describe(error, self.breadcrumb)
+            sys.stdout.flush()
+            connection.send(reply)
+
+    def answer(self, request: Any) -> Any:
+        self.breadcrumb.leave(None, "build" if isinstance(request, requests.Prepare | requests.Start) else None)
+        match request:
+            case requests.Describe():
+                return describe()
+            case requests.Prepare():
+                return prepare(request, self.paths)
+            case requests.OpenRendezvous(address):
+                return distributed.open_rendezvous(address)
+            case requests.Start(spec):
+                self.loop = Loop(Run(spec, self.paths, self.breadcrumb))
+                return self.loop.run.started
+            case requests.Train():
+                return self.loop.train(request)
+            case requests.GetWeights():
+                return devices.to_host(self.loop.mode.weights())
+            case requests.Finish():
+                return finish(self.loop)
+            case requests.Probe():
+                return probe.probe(self.loop.run, request)
+            case requests.Evaluate():
+                return referee.evaluate(self.loop.run, request)
+            case requests.Inspect():
+                return inspect.inspect(self.loop.run, request)
+            case requests.Locate():
+                return locate.locate(self.loop.run, request)
+        raise TypeError(f"unknown request {request!r}")

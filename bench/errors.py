@@ -1,0 +1,39 @@
+"""The errors that users see."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Bad input: where it is, what is wrong with it, and how to mend it."""
+
+    def __init__(self, place: object, cause: str, fix: str = "") -> None:
+        super().__init__(str(place), cause, fix)
+        self.place, self.cause, self.fix = str(place), cause, fix
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.cause}. {self.fix}".rstrip()
+
+
+class Unfinished(Exception):
+    """The input was sound but the work could not be finished. What was done is kept."""
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that points from a wrong name to the valid ones."""
+    options = sorted(valid)
+    few = len(options) <= 12
+    if close := difflib.get_close_matches(name.lower(), [option.lower() for option in options], 1, 0.6 if few else 0):
+        return f"Did you mean {next(option for option in options if option.lower() == close[0])!r}?"
+    return f"Choose from: {', '.join(options)}." if options else ""
+
+
+def choose(name: str, valid: Iterable[str], kind: str) -> str:
+    """The valid name that `name` spells, in any letter case. Raises ValueError with a hint if there is none."""
+    options = list(valid)
+    if name in options:
+        return name
+    for option in options:
+        if option.lower() == name.strip().lower():
+            return option
+    raise ValueError(f"unknown {kind} {name!r}. {nearest(name, options)}")

@@ -1,0 +1,155 @@
+"""Executes a suite into a result folder, or finishes one that was interrupted."""
+
+import contextlib
+import importlib.metadata
+import os
+import platform
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+
+import psutil
+import tomli_w
+
+from bench.cluster import hardware, messages
+from bench.cluster.session import Session
+from bench.data import decode
+from bench.errors import Unfinished, UserError
+from bench.store.folder import SUITE, Folder, check_free, new_folder
+from bench.store.records import Manifest, MatchRecord, WorkloadEntry
+from bench.suite import dependencies
+from bench.suite.load import load_suite
+from bench.suite.plan import MatchPlan, Suite
+
+
+class Observer:
+    """Told what happens. This one does nothing with it."""
+
+    def begin(self, folder: Path, plans: Sequence[MatchPlan]) -> None: ...
+
+    def notice(self, text: str) -> None: ...
+
+    def running(self, shares: dict[tuple[str, int], float]) -> None: ...
+
+    def done(self, record: MatchRecord) -> None: ...
+
+
+def manifest_of(suite: Suite) -> Manifest:
+    files = {file for entry in suite.entries for file in dependencies.all_files(entry.workload)}
+    digests = {file: dependencies.digest(file) for file in sorted(files | ({str(suite.path)} if suite.path else set()))}
+    workloads = [
+        WorkloadEntry(
+            name=entry.workload.name,
+            family=entry.family,
+            point=entry.point,
+            seeds=list(entry.workload.seeds),
+            variants={name: variant.model_dump(mode="json") for name, variant in entry.variants.items()},
+            definition=entry.workload.definition(),
+            fingerprint=dependencies.fingerprint(entry.workload, digests),
+        )
+        for entry in suite.entries
+    ]
+    packages = ("matchbench", "ray", "pandas")
+    return Manifest(
+        suite=suite.name,
+        suite_path=str(suite.path) if suite.path else None,
+        created=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        settings=suite.settings.model_dump(mode="json", exclude_none=True),
+        workloads=workloads,
+        files=digests,
+        versions={"python": platform.python_version()} | {name: importlib.metadata.version(name) for name in packages},
+        hardware={
+            "host": platform.node(),
+            "system": f"{platform.system()} {platform.release()} {platform.machine()}",
+            "processor": hardware.processor_name(),
+            "cores": str(hardware.usable_cores()),
+            "memory": f"{psutil.virtual_memory().total / 2**30:.0f} GB",
+        },
+    )
+
+
+class Execution:
+    """`folder` is set as soon as there is one, so that a caller can report on it however the work ends."""
+
+    def __init__(self, address: str | None, observer: Observer) -> None:
+        self.address = address or os.environ.get("RAY_ADDRESS") or None
+        if self.address == "local":
+            self.address = None
+        self.observer = observer
+        self.folder: Folder | None = None
+
+    def start(self, suite: Suite, out: Path | None, root: Path = Path("results")) -> None:
+        if out:
+            check_free(out)
+        plans = suite.matches()
+        with Session(self.address, suite.settings) as session:
+            manifest = manifest_of(suite)
+            _decode(plans, session)
+            session.receive()
+            folder = Folder(out or new_folder(root, suite.name))
+            with folder.locked():
+                folder.create(manifest, tomli_w.dumps(suite.resolved()))
+                self.folder = folder
+                self._run(session, folder, plans)
+
+    def resume(self, path: Path) -> None:
+        folder = Folder(path)
+        folder.read()
+        with folder.locked():
+            stored = folder.read()
+            missing = set(stored.missing)
+            suite = _unchanged_suite(folder) if missing else None
+            self.folder = folder
+            if not suite:
+                return
+            plans = [plan for plan in suite.matches() if plan.key in missing]
+            with Session(self.address, suite.settings) as session:
+                _decode(plans, session)
+                session.receive()
+                self._run(session, folder, plans)
+
+    def _run(self, session: Session, folder: Folder, plans: list[MatchPlan]) -> None:
+        workloads = {plan.workload.name: plan.workload for plan in plans}
+        order = messages.RunMatches(plans, {name: dependencies.model_files(w) for name, w in workloads.items()})
+        self.observer.begin(folder.path, plans)
+        try:
+            for event in session.events(order):
+                match event:
+                    case messages.Done(outcome):
+                        folder.save(outcome.record, outcome.log)
+                        self.observer.done(outcome.record)
+                    case messages.Running(shares):
+                        self.observer.running(shares)
+                    case messages.Notice(text):
+                        self.observer.notice(text)
+        finally:
+            with contextlib.suppress(Unfinished):
+                earlier = folder.path / "logs" / "ray.log"
+                folder.save_log("ray", (earlier.read_text() if earlier.exists() else "") + session.log())
+
+
+def _decode(plans: Sequence[MatchPlan], session: Session) -> None:
+    """Here and now where possible, so that a fault in a data file is found before anything runs."""
+    for workload in {plan.workload.name: plan.workload for plan in plans}.values():
+        if not decode.needs_engine(workload):
+            try:
+                decode.check(workload, decode.decode(workload, session.scratch / "data"))
+            except OSError as error:
+                raise Unfinished(f"Cannot decode {workload.data} into {session.scratch}: {error.strerror}.") from None
+
+
+def _unchanged_suite(folder: Folder) -> Suite:
+    manifest = folder.manifest
+    fix = "Matches from before and after would not be comparable. Restore it, or start a new result."
+    for file, digest in manifest.files.items():
+        if not os.path.exists(file):
+            if file != manifest.suite_path:
+                raise UserError(file, "it is gone since this result was begun", fix)
+        elif dependencies.digest(file) != digest:
+            raise UserError(file, "it has changed since this result was begun", fix)
+    suite = load_suite(folder.path / SUITE)
+    now = manifest_of(suite)
+    then, since = ([(w.name, w.seeds, w.variants, w.fingerprint) for w in each.workloads] for each in (manifest, now))
+    if then != since or manifest.settings["steady_allocator"] != now.settings["steady_allocator"]:
+        raise UserError(folder.path / SUITE, "it has changed since this result was begun", fix)
+    return suite

@@ -1,0 +1,1 @@
+"""Conducts one match: processes, turns, audit and replay."""

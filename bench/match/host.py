@@ -1,0 +1,157 @@
+"""A slot on this machine: keeps interpreters that have imported MXNet, and forks runs from them."""
+
+import contextlib
+import itertools
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from multiprocessing.connection import Connection
+from multiprocessing.reduction import sendfds
+from pathlib import Path
+from typing import Any
+
+from bench import system
+from bench.errors import Unfinished
+from bench.match.channel import HostFacts, Limits, SlotLost
+from bench.match.process import Process
+from bench.protocol.evidence import Failure
+from bench.protocol.node import NodePaths
+from bench.protocol.requests import Describe
+from bench.protocol.spec import Device
+from bench.store.records import Slot
+
+# glibc otherwise returns and re-faults pages in a pattern that makes identical processes differ in speed by up to 80%.
+STEADY_ALLOCATOR = {
+    "MALLOC_MMAP_THRESHOLD_": str(1 << 30),
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 32),
+    "MALLOC_TOP_PAD_": str(1 << 28),
+}
+_MOST_INTERPRETERS = 6
+# Importing MXNet takes seconds, so short matches share an interpreter. It is replaced now and then, so that no
+# accident of one memory layout runs through all the seeds of a long suite.
+_LIFETIME_SECONDS = 120
+
+
+class _Interpreter:
+    def __init__(self, env: dict[str, str], folder: Path) -> None:
+        self.born = time.monotonic()
+        self.children = 0
+        self._imported: set[bool] = set()
+        ours, theirs = socket.socketpair()
+        with theirs, (folder / "interpreter.log").open("ab") as log:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "bench.engine.interpreter", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=env,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._socket = ours
+        self._control = Connection(os.dup(ours.fileno()))
+
+    def _ask(self, *command: Any, descriptor: int | None = None) -> Any:
+        try:
+            self._control.send(command)
+            if descriptor is not None:
+                sendfds(self._socket, [descriptor])
+            return self._control.recv()
+        except (EOFError, OSError):
+            raise SlotLost("the interpreter that starts the runs died") from None
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def preload(self, zoo: bool) -> None:
+        if zoo not in self._imported and (problem := self._ask("import", zoo)):
+            raise Unfinished(f"MXNet cannot be imported on {socket.gethostname()}: {system.explain(problem)}")
+        self._imported.add(zoo)
+
+    def fork(self, paths: NodePaths, log: Path) -> Process:
+        ours, theirs = socket.socketpair()
+        log.touch()
+        process = Process(0, Connection(ours.detach()), log, self._reap)
+        with theirs:
+            process.pid = self._ask("fork", paths, log, descriptor=theirs.fileno())
+        self.children += 1
+        return process
+
+    def _reap(self, pid: int) -> int:
+        self.children -= 1
+        return int(self._ask("end", pid))
+
+    def close(self) -> None:
+        self._control.close()
+        self._socket.close()
+        try:
+            self._process.wait(5)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+
+class LocalHost:
+    def __init__(
+        self, paths: NodePaths, device: Device, slot: Slot, address: str = "127.0.0.1", steady_allocator: bool = True
+    ) -> None:
+        self.paths = paths
+        paths.scratch.mkdir(parents=True, exist_ok=True)
+        self._folder = Path(tempfile.mkdtemp(prefix="slot-", dir=paths.scratch))
+        threads = str(max(len(slot.cores), 1))
+        self._env = {
+            **{key: value for key, value in os.environ.items() if not key.startswith("RAY_AUTH")},
+            **system.library_path(),
+            **(STEADY_ALLOCATOR if steady_allocator else {}),
+            **({"CUDA_VISIBLE_DEVICES": ""} if device.kind == "cpu" else {}),
+            "OMP_NUM_THREADS": threads,
+            "OPENBLAS_NUM_THREADS": threads,
+            "PYTHONUNBUFFERED": "1",
+        }
+        # MXNet turns OpenMP off in a forked child, and CUDA does not survive a fork. There, each run imports its own.
+        self._preload = device.kind == "cpu" and len(slot.cores) <= 1
+        self._interpreters: dict[tuple[tuple[str, str], ...], _Interpreter] = {}
+        self._numbers = itertools.count()
+        self.facts = HostFacts(device, slot, address, self._describe())
+
+    def _describe(self) -> dict[str, str]:
+        process = self.spawn({}, zoo=False)
+        process.send(Describe(), Limits(600))
+        while not (reply := process.poll(1)):
+            pass
+        log = process.close().log
+        if isinstance(reply[0], Failure):
+            problem = re.findall(r"^\w*Error: .*", log, re.MULTILINE) or [reply[0].message]
+            raise Unfinished(f"MXNet cannot be imported on {socket.gethostname()}: {system.explain(problem[-1])}")
+        return dict(reply[0])
+
+    def spawn(self, env: dict[str, str], zoo: bool) -> Process:
+        key = tuple(sorted(env.items()))
+        interpreter = self._interpreters.pop(key, None)
+        if not interpreter or not interpreter.alive:
+            self._retire([name for name, kept in self._interpreters.items() if not kept.children][:-_MOST_INTERPRETERS])
+            interpreter = _Interpreter(self._env | env, self._folder)
+        self._interpreters[key] = interpreter
+        if self._preload:
+            interpreter.preload(zoo)
+        return interpreter.fork(self.paths, self._folder / f"{next(self._numbers)}.log")
+
+    def between_matches(self) -> None:
+        """Drop the interpreters that are old, and any that a broken match left runs in."""
+        now = time.monotonic()
+        self._retire(
+            [key for key, kept in self._interpreters.items() if kept.children or now - kept.born > _LIFETIME_SECONDS]
+        )
+
+    def _retire(self, keys: list[tuple[tuple[str, str], ...]]) -> None:
+        for key in keys:
+            with contextlib.suppress(OSError):
+                self._interpreters.pop(key).close()
+
+    def close(self) -> None:
+        self._retire(list(self._interpreters))

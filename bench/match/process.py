@@ -1,0 +1,146 @@
+"""A run's process on this machine, and the watch kept on it."""
+
+import contextlib
+import os
+import re
+import signal
+import time
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from bench.match.channel import Limits, Remains
+from bench.protocol.evidence import Failure
+from bench.protocol.node import Breadcrumb
+
+_LOG_BYTES = 200_000
+_WATCH_SECONDS = 0.5
+_LAST_SHARE_OF_MEMORY = 0.03
+
+
+class Process:
+    def __init__(self, pid: int, connection: Connection, log: Path, reap: Callable[[int], int]) -> None:
+        self.pid, self._connection, self._log, self._reap = pid, connection, log, reap
+        self._breadcrumb = Breadcrumb(log.with_suffix(".crumb"))
+        self._exit_code: int | None = None
+        self._peak_mb: float | None = None
+        self._oom_kills = _oom_kills()
+
+    def send(self, request: Any, limits: Limits) -> None:
+        self._limits = limits
+        self._sent = time.monotonic()
+        self._busy: tuple[float, float] | None = None
+        self._signal(signal.SIGCONT)
+        with contextlib.suppress(OSError):  # Its death is reported by poll.
+            self._connection.send(request)
+
+    def poll(self, seconds: float) -> tuple[Any] | None:
+        try:
+            if self._connection.poll(min(seconds, _WATCH_SECONDS)):
+                reply = self._connection.recv()
+                return (self._over_memory_limit() or reply,)
+        except (EOFError, OSError):
+            return (self._death(),)
+        failure = self._broken_limit()
+        return (failure,) if failure else None
+
+    def pause(self) -> None:
+        self._signal(signal.SIGSTOP)
+
+    def remains(self) -> Remains:
+        if self._exit_code is None:
+            with contextlib.suppress(OSError):
+                if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text()):
+                    self._peak_mb = int(peak[1]) / 1024
+        return Remains(peak_memory_mb=self._peak_mb)
+
+    def close(self) -> Remains:
+        self._end()
+        self._connection.close()
+        log = self._read_log()
+        for suffix in (".log", ".crumb"):
+            self._log.with_suffix(suffix).unlink(missing_ok=True)
+        return Remains(log, self._peak_mb)
+
+    def _end(self) -> int:
+        if self._exit_code is None:
+            self.remains()
+            self._exit_code = self._reap(self.pid)
+        return self._exit_code
+
+    def _signal(self, number: int) -> None:
+        if self._exit_code is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, number)
+
+    def _read_log(self) -> str:
+        with contextlib.suppress(OSError), self._log.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _LOG_BYTES))
+            return file.read().decode(errors="replace")
+        return ""
+
+    def _failure(self, status: Any, message: str, signal_name: str | None = None) -> Failure:
+        self._end()
+        log = self._read_log()
+        stack = re.search(r"^(Fatal Python error|(Current t|T)hread 0x)", log, re.MULTILINE)
+        detail = re.sub(r"\nExtension modules:.*", "", log[stack.start() :] if stack else log[-2000:])
+        return Failure(status, message, detail, *self._breadcrumb.read(), signal=signal_name)
+
+    def _death(self) -> Failure:
+        code = self._end()
+        if code >= 0:
+            return self._failure("crashed", f"the process exited with status {code}")
+        name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
+        if -code == signal.SIGKILL and _oom_kills() > self._oom_kills:
+            return self._failure("out_of_memory", "the kernel ended it for lack of memory", name)
+        if re.search("bad_alloc|Failed to allocate", self._read_log()[-20_000:]):
+            return self._failure("out_of_memory", "an allocation failed", name)
+        return self._failure("crashed", f"the process died of {name} ({signal.strsignal(-code)})", name)
+
+    def _over_memory_limit(self) -> Failure | None:
+        limit = self._limits.memory_mb
+        if limit and (peak := self.remains().peak_memory_mb or 0) > limit:
+            return self._failure("out_of_memory", f"it used {peak:,.0f} MB, over memory_limit_mb = {limit}")
+        return None
+
+    def _broken_limit(self) -> Failure | None:
+        try:
+            process = psutil.Process(self.pid)
+            if process.status() == psutil.STATUS_ZOMBIE:  # Something that it started still holds its socket.
+                return self._death()
+            family = [process, *process.children(recursive=True)]
+            used = sum(sum(member.cpu_times()[:4]) for member in family)
+            resident = process.memory_info().rss
+        except psutil.Error:
+            used, resident = None, 0
+        if failure := self._over_memory_limit():
+            return failure
+        memory = psutil.virtual_memory()
+        if memory.available < _LAST_SHARE_OF_MEMORY * memory.total < resident / 4:
+            return self._failure("out_of_memory", f"it had taken {resident / 2**20:,.0f} MB when memory ran out")
+        now, limits = time.monotonic(), self._limits
+        if now - self._sent > limits.seconds:
+            return self._hang(f"it did not answer within {limits.seconds:g} s (`timeout`)")
+        if limits.stall_seconds and used is not None:
+            since, before = self._busy = self._busy or (now, used)
+            if now - since >= limits.stall_seconds:
+                if used - before < limits.idle_share * (now - since):
+                    return self._hang(f"it stood idle for {limits.stall_seconds:g} s (`stall_timeout`)")
+                self._busy = now, used
+        return None
+
+    def _hang(self, message: str) -> Failure:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(self.pid, signal.SIGUSR1)  # Makes it write its stacks to the log.
+        time.sleep(0.3)
+        return self._failure("timeout", message)
+
+
+def _oom_kills() -> int:
+    with contextlib.suppress(OSError):
+        if count := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
+            return int(count[1])
+    return 0

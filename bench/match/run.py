@@ -1,0 +1,134 @@
+"""One variant's part in a match, as the match sees it."""
+
+import math
+from dataclasses import dataclass, field
+
+from bench.match.launcher import Launcher
+from bench.match.team import Failed, Team
+from bench.protocol.evidence import BadInput, Failure, Finished, Incident
+from bench.protocol.requests import Finish, Train
+from bench.protocol.spec import RunSpec
+from bench.store.records import Agreement, RunRecord, Status, Turn
+
+
+@dataclass
+class Run:
+    name: str
+    spec: RunSpec
+    team: Team | None = None
+    failure: Failure | None = None
+    incident: Incident | None = None
+    finite: bool = True
+    losses: list[float] = field(default_factory=list)
+    hashes: list[str] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
+    skipped: list[int] = field(default_factory=list)
+    loss_scale: float | None = None
+    bad_inputs: list[BadInput] = field(default_factory=list)
+    bad_metrics: dict[str, int] = field(default_factory=dict)
+    weights_hash: str | None = None
+    setup_seconds: float | None = None
+    step_seconds: float = math.inf
+    """Its fastest so far."""
+    peak_memory_mb: float | None = None
+    finished: Finished = field(default_factory=Finished)
+    prediction_failure: Failure | None = None
+    agreement: Agreement = "unchecked"
+    note: str | None = None
+
+    @property
+    def step(self) -> int:
+        return len(self.losses)
+
+    @property
+    def training(self) -> bool:
+        return not self.failure and self.step < self.spec.survey.steps
+
+    @property
+    def sound(self) -> bool:
+        return not self.failure and not self.incident
+
+    def start(self, launcher: Launcher) -> None:
+        self.failure = launcher.unsupported(self.spec)
+        if self.failure:
+            return
+        try:
+            self.team, started = launcher.start(self.name, self.spec)
+        except Failed as failed:
+            self.failure = failed.failure
+        else:
+            self.weights_hash, self.setup_seconds = started.weights_hash, started.seconds
+
+    def train(self, steps: int, stepwise: bool = False, group: int | None = None) -> None:
+        """With a group, the steps are a turn, and count unless something went wrong before their end."""
+        assert self.team is not None
+        first = self.step
+        steps = min(steps, self.spec.survey.steps - first)
+        try:
+            progress = self.team.ask(Train(steps, stepwise))
+        except Failed as failed:
+            self.failure = failed.failure
+            return
+        self.losses += progress.losses
+        self.hashes += progress.hashes[: len(progress.losses)]
+        self.skipped += progress.skipped
+        self.bad_inputs += progress.bad_inputs[: max(0, 1000 - len(self.bad_inputs))]
+        self.bad_metrics = progress.bad_metrics | self.bad_metrics
+        self.failure, self.finite, self.loss_scale = progress.failure, progress.finite, progress.loss_scale
+        self.incident = self.incident or progress.incident
+        if self.failure:
+            return
+        self.step_seconds = min(self.step_seconds, progress.seconds / steps)
+        if first == 0 and self.setup_seconds is not None:
+            self.setup_seconds += progress.seconds
+        if group is not None and self.sound:
+            self.turns.append(Turn(group, first, steps, progress.seconds))
+
+    def finish(self) -> None:
+        if not self.team:
+            return
+        self.peak_memory_mb = self.team.peak_memory_mb()
+        if not self.sound:
+            return
+        try:
+            self.finished = self.team.ask(Finish())
+        except Failed as failed:
+            # An exception in prediction leaves the training figures standing.
+            if failed.failure.status == "error":
+                self.prediction_failure = failed.failure
+            else:
+                self.failure = failed.failure
+
+    def close(self) -> None:
+        if self.team:
+            self.team.close()
+
+    @property
+    def status(self) -> Status:
+        return self.failure.status if self.failure else "nonfinite" if self.incident else "ok"
+
+    def record(self) -> RunRecord:
+        failure = self.failure
+        return RunRecord(
+            variant=self.name,
+            status=self.status,
+            agreement=self.agreement,
+            emulated=self.spec.emulated,
+            batch_size=self.spec.batch_size,
+            losses=self.losses,
+            turns=self.turns,
+            skipped=self.skipped,
+            first_bad_step=self.incident.step if self.incident else None,
+            recovered=self.finite if self.incident and not failure else None,
+            val_accuracy=self.finished.val_accuracy,
+            metrics=self.finished.metrics,
+            setup_seconds=self.setup_seconds if self.losses else None,
+            peak_memory_mb=self.peak_memory_mb,
+            peak_device_mb=self.finished.peak_device_mb,
+            weights_hash=self.weights_hash,
+            batches_hash=self.hashes[-1] if self.hashes else None,
+            error=failure.message if failure else None,
+            signal=failure.signal if failure else None,
+            traceback=(failure and failure.detail) or None,
+            note=self.note,
+        )

@@ -1,0 +1,103 @@
+"""A series of audited steps: the reference takes each once, and any number of variants are held against it."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+from bench.diagnosis import tolerance
+from bench.diagnosis.tolerance import Gap, Precision, Yardstick
+from bench.match.team import Failed, Team
+from bench.protocol.evidence import Failure, Tensors
+from bench.protocol.requests import Evaluate, Probe
+from bench.protocol.spec import Arrays, RunSpec
+from bench.store.records import Agreement
+
+
+@dataclass(frozen=True)
+class Party:
+    spec: RunSpec
+    team: Team
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    step: int
+    weights: Arrays
+    gaps: list[Gap]
+    parties: tuple[Party, Party]
+    """The reference, then the other."""
+    tensors: tuple[Tensors, Tensors]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    agreement: Agreement
+    disagreement: Disagreement | None = None
+    failure: Failure | None = None
+    """The other party's, in a step that the reference could take."""
+
+    def then(self, later: "Comparison") -> "Comparison":
+        """Both series together: the first fault, else the weaker agreement."""
+        order = ["differs", "close", "identical", "unchecked"]
+        return min(self, later, key=lambda each: (not each.failure, order.index(each.agreement)))
+
+
+class Series:
+    def __init__(self, reference: Party, states: dict[int, Arrays], update: bool, loss_scale: float | None) -> None:
+        """With `update`, the steps also go through the optimizer, which must then be fresh in every party."""
+        self.reference = reference
+        self._steps: list[tuple[Probe, Tensors]] = []
+        self._rounding = cache(self._measure_rounding)
+        with suppress(Failed):
+            for step, weights in sorted(states.items()):
+                probe = Probe(step, weights, update, predict=step == max(states), loss_scale=loss_scale)
+                tensors = reference.team.ask(probe)
+                if not tolerance.is_finite(tensors):
+                    break
+                self._steps.append((probe, tensors))
+
+    def compare(self, other: Party, loss_scale: float | None, before_step: int | None) -> Comparison:
+        specs = self.reference.spec, other.spec
+        precision = tolerance.FLOAT16 if any(spec.half for spec in specs) else tolerance.FLOAT32
+        # With random operators on, a gap may only mean other draws. The caller asks again with them off.
+        drawing = other.spec.survey.draws and not other.spec.no_draws
+        result = Comparison("unchecked")
+        for index, (probe, ours) in enumerate(self._steps):
+            if before_step is not None and probe.step >= before_step:
+                break
+            try:
+                theirs = other.team.ask(replace(probe, gradients=ours.gradients or None, loss_scale=loss_scale))
+            except Failed as failed:
+                return replace(result, failure=failed.failure)
+            if other.spec.half and not tolerance.is_finite(theirs):
+                break  # Another run's weights may overflow it. Its own run shows whether its own do.
+            if any(spec.variant.dtype == "float16" for spec in specs):
+                theirs.updated = {}  # The given gradients do not survive the cast.
+            rounding = dict if drawing else partial(self._rounding, index, precision)
+            if gaps := tolerance.gaps(ours, theirs, probe.weights, precision, rounding):
+                found = Disagreement(probe.step, probe.weights, gaps, (self.reference, other), (ours, theirs))
+                return Comparison("differs", found)
+            result = result.then(Comparison("identical" if tolerance.identical(ours, theirs) else "close"))
+            if theirs.prediction_failure and not ours.prediction_failure:
+                return replace(result, failure=theirs.prediction_failure)
+        return result
+
+    def _measure_rounding(self, index: int, precision: Precision) -> Yardstick:
+        probe, tensors = self._steps[index]
+        team, again = self.reference.team, replace(probe, update=False)
+        alternatives = []
+        with suppress(Failed):
+            if tolerance.gaps(tensors, team.ask(again), probe.weights, tolerance.FLOAT32):
+                return {}  # Its Python changes from call to call, which is not rounding.
+            for weights in tolerance.nudged(probe.weights, precision):
+                alternatives.append(team.ask(replace(again, weights=weights)))
+            if precision is tolerance.FLOAT32:
+                exact = team.ask(Evaluate(probe.step, probe.weights, "graph"))
+                # An error of more than a few percent is a fault for the referee to find, not a tolerance.
+                faults = {(gap.field, gap.name) for gap in tolerance.gaps(exact, tensors, {}, tolerance.FLOAT16)}
+                measured = {
+                    key: size for key, size in tolerance.yardstick(tensors, [exact]).items() if key not in faults
+                }
+                nudges = tolerance.yardstick(tensors, alternatives)
+                return {key: max(measured.get(key, 0), nudges.get(key, 0)) for key in measured | nudges}
+        return tolerance.yardstick(tensors, alternatives)

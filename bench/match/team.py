@@ -1,0 +1,129 @@
+"""The processes of one run, one for each rank, spoken to as one."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from bench.match.channel import Channel, Limits, Remains
+from bench.protocol.evidence import Failure, Finished, Progress, Tensors
+from bench.protocol.requests import Request, Train
+
+Reply = TypeVar("Reply")
+_GRACE_SECONDS = 1.0
+
+
+class Failed(Exception):
+    """A request failed. MXNet's state is undefined after an error, so its processes have been ended."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.message)
+        self.failure = failure
+
+
+class Team:
+    def __init__(self, channels: Sequence[Channel], limits: Limits, on_close: Callable[[list[Remains]], None]) -> None:
+        self._channels, self._limits, self._on_close = list(channels), limits, on_close
+        self._peak_mb: float | None = None
+
+    def __enter__(self) -> "Team":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def alive(self) -> bool:
+        return bool(self._channels)
+
+    def ask(self, request: Request[Reply]) -> Reply:
+        """The ranks' replies, merged. Raises Failed, except that Progress carries its failure with it."""
+        replies = self.ask_each(request)
+        merged: Reply = replies[0] if len(replies) == 1 else _merge(replies)
+        return merged
+
+    def ask_each(self, request: Request[Reply]) -> list[Reply]:
+        return self.exchange([request] * len(self._channels))
+
+    def exchange(self, requests: Sequence[Request[Reply]]) -> list[Reply]:
+        """One request for each of the first ranks."""
+        if not self.alive:
+            raise Failed(Failure("error", "its process had already ended"))
+        # Loading a model or data may rightly wait on a disk or a network; a training step may not.
+        limits = self._limits if isinstance(requests[0], Train) else replace(self._limits, stall_seconds=None)
+        for channel, request in zip(self._channels, requests, strict=False):
+            channel.send(request, limits)
+        replies = self._gather(len(requests))
+        if failures := {rank: failure for rank, reply in replies.items() if (failure := _failure(reply))}:
+            # A rank that fails takes its peers' collectives down with it; theirs are not the errors to report.
+            rank = min(failures, key=lambda rank: (_is_echo(failures[rank]), rank))
+            failure = replace(failures[rank], rank=rank if len(self._channels) > 1 else None)
+            self.close()
+            if isinstance(progress := replies[rank], Progress):
+                return [replace(progress, failure=failure)]  # type: ignore[list-item]
+            raise Failed(failure)
+        if len(requests) == len(self._channels):
+            for channel in self._channels:
+                channel.pause()
+        return [replies[rank] for rank in sorted(replies)]
+
+    def _gather(self, count: int) -> dict[int, Any]:
+        replies: dict[int, Any] = {}
+        deadline = float("inf")
+        while len(replies) < count and time.monotonic() < deadline:
+            for rank in range(count):
+                if rank not in replies and (reply := self._channels[rank].poll(0.5)):
+                    replies[rank] = reply[0]
+                    if _failure(reply[0]):
+                        deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+        return replies
+
+    def peak_memory_mb(self) -> float | None:
+        """Of the largest rank."""
+        self._note([channel.remains() for channel in self._channels])
+        return self._peak_mb
+
+    def _note(self, remains: list[Remains]) -> None:
+        self._peak_mb = max((each.peak_memory_mb for each in remains if each.peak_memory_mb), default=self._peak_mb)
+
+    def close(self) -> None:
+        channels, self._channels = self._channels, []
+        if remains := [channel.close() for channel in channels]:
+            self._note(remains)
+            self._on_close(remains)
+
+
+def _failure(reply: Any) -> Failure | None:
+    return reply if isinstance(reply, Failure) else reply.failure if isinstance(reply, Progress) else None
+
+
+def _is_echo(failure: Failure) -> bool:
+    waiting = failure.status == "timeout" and "waitall" in failure.detail.partition("loop.py")[0]
+    return waiting or any(word in failure.message.lower() for word in ("horovod", "gloo", "nccl"))
+
+
+def _merge(replies: list[Any]) -> Any:
+    first = replies[0]
+    if isinstance(first, Progress):
+        incidents = [replace(r.incident, rank=rank) for rank, r in enumerate(replies) if r.incident]
+        return replace(
+            first,
+            losses=[sum(step) / len(step) for step in zip(*(reply.losses for reply in replies), strict=True)],
+            hashes=["+".join(dict.fromkeys(step)) for step in zip(*(reply.hashes for reply in replies), strict=True)],
+            seconds=max(reply.seconds for reply in replies),
+            incident=min(incidents, key=lambda incident: (incident.step, not incident.loss), default=None),
+            finite=all(reply.finite for reply in replies),
+            bad_metrics={name: step for reply in replies for name, step in reply.bad_metrics.items()},
+            weights_before=next((reply.weights_before for reply in replies if reply.weights_before), None),
+        )
+    if isinstance(first, Tensors):
+        by_row = {
+            field: {name: np.concatenate([getattr(r, field)[name] for r in replies]) for name in getattr(first, field)}
+            for field in ("outputs", "loss", "prediction")
+        }
+        return replace(first, **by_row)  # type: ignore[arg-type]
+    if isinstance(first, Finished):
+        return replace(first, peak_device_mb=max((r.peak_device_mb for r in replies if r.peak_device_mb), default=None))
+    return first

@@ -1,0 +1,89 @@
+"""Trains a group of runs side by side: warm-up, then turns in random order, then whatever is left."""
+
+import random
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from bench.match.launcher import Launcher
+from bench.match.run import Run
+from bench.match.team import Failed
+from bench.protocol.requests import GetWeights
+from bench.protocol.spec import Arrays
+
+WANTED_TURNS = 24
+LONGEST_TURN_SECONDS = 0.1
+FIRST_AUDITED_STEPS = 3
+
+
+def warm_up_steps(steps: int) -> int:
+    """The first step traces and allocates, and the next few settle the caches. One step is always left to time."""
+    return min(max(2, min(steps // 10, 10)), max(steps - 1, 1))
+
+
+def turn_steps(timed_steps: int, step_seconds: float) -> int:
+    return max(1, min(timed_steps // WANTED_TURNS, int(LONGEST_TURN_SECONDS / max(step_seconds, 1e-9))))
+
+
+class Group:
+    def __init__(self, number: int, runs: Sequence[Run], launcher: Launcher, report: Callable[[float], None]) -> None:
+        self.number, self.runs, self._launcher, self._report = number, list(runs), launcher, report
+        self.steps = runs[0].spec.survey.steps
+        self.states: dict[int, Arrays] = {0: runs[0].spec.survey.weights}
+        """The weights before some steps, for the audit."""
+        self._random = random.Random()
+
+    def play(self) -> None:
+        # The process launched first tends to run a little slower, so that order is drawn too.
+        for run in self._shuffled(self.runs):
+            run.start(self._launcher)
+        warm_up = warm_up_steps(self.steps)
+        for step in range(warm_up):
+            self._keep_state(step)
+            for run in self._shuffled([run for run in self.runs if run.training]):
+                run.train(1, stepwise=True)
+        self._take_turns(warm_up)
+        for run in self.runs:
+            self._run_out(run)
+            run.finish()
+
+    def _shuffled(self, runs: Sequence[Run]) -> list[Run]:
+        return self._random.sample(list(runs), len(runs))
+
+    def _timed(self) -> list[Run]:
+        return [run for run in self.runs if run.training and run.sound and not run.spec.emulated]
+
+    def _take_turns(self, step: int) -> None:
+        size = turn_steps(self.steps - step, max((run.step_seconds for run in self._timed()), default=1))
+        later = [self.steps // 2, self.steps - size]
+        while runs := self._timed():
+            due = bool(later) and step >= later[0]
+            later = [mark for mark in later if mark > step]
+            self._keep_state(step, due)
+            # A stub of a last turn would be timed mostly on its start, so it joins the one before.
+            steps = size if self.steps - step >= 1.5 * size else self.steps - step
+            for run in self._shuffled(runs):
+                run.train(steps, group=self.number)
+            step += steps
+            self._progress()
+
+    def _run_out(self, run: Run) -> None:
+        """An emulated run takes no turns, and a run past an incident is not timed. Each goes on alone."""
+        while run.training:
+            steps = turn_steps(self.steps, run.step_seconds)
+            run.train(steps, stepwise=run.sound, group=-1)
+            self._progress()
+
+    def _keep_state(self, step: int, due: bool = False) -> None:
+        if step in self.states or not self._launcher.plan.workload.audit or not (due or step < FIRST_AUDITED_STEPS):
+            return
+        sound = [run for run in self.runs if run.sound and run.step == step]
+        if run := min(sound, key=lambda run: run.spec.variant.half, default=None):
+            assert run.team is not None
+            with suppress(Failed):
+                weights, initial = run.team.ask(GetWeights()), self.states[0]
+                self.states[step] = {name: array.astype(initial[name].dtype) for name, array in weights.items()}
+
+    def _progress(self) -> None:
+        cost = {run.name: run.step_seconds for run in self.runs if not run.failure and run.losses}
+        done = sum(cost.get(run.name, 0) * run.step for run in self.runs)
+        self._report(done / (sum(cost.values()) * self.steps) if done else 0)

@@ -1,0 +1,1 @@
+"""The plain data that a match and its runs exchange."""

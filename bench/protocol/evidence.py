@@ -1,0 +1,167 @@
+"""What runs report."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from bench.protocol.spec import Array, Arrays
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: Literal["error", "crashed", "timeout", "out_of_memory", "unsupported"]
+    message: str
+    detail: str = ""
+    """A traceback, or the stack at a crash."""
+    step: int | None = None
+    phase: str | None = None
+    origin: Literal["mxnet", "tracing", "data", "empty_epoch", "other"] = "other"
+    source: str | None = None
+    operator: str | None = None
+    layer: str | None = None
+    signal: str | None = None
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class Started:
+    weights_hash: str
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Incident:
+    """Something went non-finite."""
+
+    step: int
+    exact: bool
+    """False if only the end of a turn was checked, so that it may have begun earlier in the turn."""
+    loss: bool = False
+    gradients: tuple[str, ...] = ()
+    weights: tuple[str, ...] = ()
+    statistics: tuple[str, ...] = ()
+    in_hook: bool = False
+    """The weights were finite until after_step() ran."""
+    zero_gradient: bool = False
+    """The weights went bad just where their gradient was 0."""
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class BadInput:
+    step: int
+    row: int
+    what: str
+    is_class: bool = False
+    """A label outside the classes, as opposed to a non-finite value."""
+
+
+@dataclass
+class Progress:
+    losses: list[float] = field(default_factory=list)
+    hashes: list[str] = field(default_factory=list)
+    """For each step, a digest of all batches up to it."""
+    seconds: float = 0.0
+    skipped: list[int] = field(default_factory=list)
+    loss_scale: float | None = None
+    incident: Incident | None = None
+    finite: bool = True
+    """Whether all was finite after the last step."""
+    bad_inputs: list[BadInput] = field(default_factory=list)
+    bad_metrics: dict[str, int] = field(default_factory=dict)
+    norms: list[dict[str, float]] = field(default_factory=list)
+    """When watched: each parameter's norm before each step."""
+    weights_before: Arrays | None = None
+    failure: Failure | None = None
+    """What stopped it short of the steps asked for."""
+
+
+@dataclass(frozen=True)
+class Finished:
+    val_accuracy: float | None = None
+    metrics: dict[str, float] = field(default_factory=dict)
+    unmoved: tuple[str, ...] = ()
+    bad_prediction: BadInput | None = None
+    peak_device_mb: float | None = None
+
+
+@dataclass
+class Tensors:
+    """One step's results. Gradients are unscaled, and summed over the global batch."""
+
+    outputs: Arrays = field(default_factory=dict)
+    loss: Arrays = field(default_factory=dict)
+    gradients: Arrays = field(default_factory=dict)
+    statistics: Arrays = field(default_factory=dict)
+    updated: Arrays = field(default_factory=dict)
+    prediction: Arrays = field(default_factory=dict)
+    prediction_failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where an operator came from."""
+
+    layer: str | None = None
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """An array in brief. `low` and `high` span its finite values."""
+
+    size: int
+    dtype: str
+    low: float | None
+    high: float | None
+    nans: int
+    infs: int
+    vanished: int
+    """Values at or so near 0 that their square underflows."""
+    bad_rows: tuple[int, ...] = ()
+    """Positions in the batch that hold a non-finite value, if the first axis is the batch."""
+    outlier_row: int | None = None
+
+    @property
+    def bad(self) -> bool:
+        return bool(self.nans or self.infs)
+
+
+@dataclass
+class Value:
+    summary: Summary
+    producer: int | None = None
+    kind: Literal["input", "label", "parameter", "constant", "result"] = "result"
+    name: str | None = None
+
+
+@dataclass
+class Node:
+    operator: str
+    attributes: dict[str, str]
+    phase: str
+    site: Site
+    inputs: list[int]
+    outputs: list[int]
+    gradients: list[Summary | None] = field(default_factory=list)
+    """What this node alone passed back to each input."""
+
+
+@dataclass
+class Tape:
+    """One step, operator by operator. Nodes and values refer to each other by index."""
+
+    nodes: list[Node]
+    values: list[Value]
+    loss: int
+    rows: Array
+    """The data row at each position of the batch."""
+
+
+@dataclass(frozen=True)
+class Deviation:
+    operator: str
+    site: Site
+    summed: int = 1
+    """How many gradients are summed on their way into it."""
+    observed: bool = True
+    """False if it is only the operator that uses the wrong parameter, and was not itself seen to deviate."""

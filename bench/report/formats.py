@@ -1,0 +1,33 @@
+"""Numbers, as the terminal and the pages show them."""
+
+from collections.abc import Callable
+
+from bench.analysis.intervals import Estimate
+
+NOTHING = "\u2013"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return NOTHING
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e7 else f"{value:.4g}"
+
+
+def signed(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:+.2g}" if value else "0"
+
+
+def percent(value: float | None, digits: int = 0) -> str:
+    return NOTHING if value is None else f"{value:.{digits}%}"
+
+
+def ratio(value: float | None) -> str:
+    return NOTHING if value is None else f"{value:.2f}x"
+
+
+def interval(estimate: Estimate | None, style: str) -> str:
+    """'1.21 to 1.27', or nothing."""
+    if not estimate or estimate.low is None:
+        return ""
+    show: Callable[[float | None], str] = {"number": number, "signed": signed, "ratio": ratio}.get(style, percent)
+    return " to ".join(show(bound).removesuffix("x") for bound in (estimate.low, estimate.high))

@@ -1,0 +1,146 @@
+"""A result on disk: the resolved suite, a manifest, and one record for each finished match."""
+
+import contextlib
+import fcntl
+import itertools
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from bench.errors import UserError
+from bench.store.files import slug, write_atomically
+from bench.store.records import FORMAT, Manifest, MatchRecord
+
+MANIFEST, SUITE, LATEST = "manifest.json", "suite.toml", "latest"
+_OWN_NAMES = (MANIFEST, SUITE, "matches", "report.html", "summary.csv", "runs.csv", "findings.csv")
+
+
+@dataclass(frozen=True)
+class Stored:
+    path: Path
+    manifest: Manifest
+    matches: list[MatchRecord]
+    """In the suite's order."""
+    damaged: list[str]
+    """For each record that could not be read: its file and what is wrong."""
+
+    @property
+    def missing(self) -> list[tuple[str, int]]:
+        done = {(match.workload, match.seed) for match in self.matches}
+        return [(w.name, seed) for w in self.manifest.workloads for seed in w.seeds if (w.name, seed) not in done]
+
+
+def check_free(path: Path) -> None:
+    if path.exists() and not path.is_dir():
+        raise UserError("--out", f"{path} is a file, not a folder")
+    if (path / MANIFEST).exists():
+        raise UserError("--out", f"{path} already holds a result", "Choose another folder, or `matchbench resume` it.")
+    if taken := [name for name in _OWN_NAMES if os.path.lexists(path / name)]:
+        raise UserError("--out", f"{path} holds {taken[0]}, which would be overwritten", "Choose another folder.")
+    existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
+    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+        raise UserError("--out", f"cannot write in {existing}")
+
+
+def new_folder(root: Path, suite: str) -> Path:
+    """`root/<UTC time>-<suite>`, which `root/latest` then points at."""
+    stem = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{slug(suite)}"
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            path = root / (stem if number == 1 else f"{stem}-{number}")
+            with contextlib.suppress(FileExistsError):
+                path.mkdir()
+                break
+    except OSError as error:
+        raise UserError(
+            root, f"cannot make a folder for the result: {error.strerror}", "Choose one with --out."
+        ) from None
+    with contextlib.suppress(OSError):  # Not every file system has links.
+        link = root / f".{LATEST}.{os.getpid()}"
+        link.symlink_to(path.name)
+        link.replace(root / LATEST)
+    return path
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def create(self, manifest: Manifest, suite_text: str) -> None:
+        """The manifest goes last, since it is what makes the folder a result."""
+        check_free(self.path)
+        write_atomically(self.path / SUITE, suite_text)
+        write_atomically(self.path / MANIFEST, manifest.model_dump_json(indent=1))
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        self.path.mkdir(parents=True, exist_ok=True)
+        with (self.path / ".lock").open("w") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UserError(self.path, "another matchbench is writing this result") from None
+            yield
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        file = self.path / MANIFEST
+        if not file.is_file():
+            inner = f" Did you mean {self.path / LATEST}?" if (self.path / LATEST / MANIFEST).exists() else ""
+            cause = f"not a result: it has no {MANIFEST}" if self.path.exists() else "no such folder"
+            raise UserError(self.path, cause, inner.strip())
+        try:
+            document = json.loads(file.read_bytes())
+            if document["format"] > FORMAT:
+                cause = f"the result has format {document['format']}, and this matchbench reads up to {FORMAT}"
+                raise UserError(file, cause, "Upgrade matchbench.")
+            return Manifest.model_validate(document)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise UserError(file, f"the manifest is damaged: {_reason(error)}") from None
+
+    @cached_property
+    def _positions(self) -> dict[str, int]:
+        return {workload.name: position for position, workload in enumerate(self.manifest.workloads)}
+
+    def _stem(self, workload: str, seed: int) -> str:
+        return f"{self._positions[workload]:03d}-{slug(workload)}-seed{seed}"
+
+    def save(self, record: MatchRecord, log: str = "") -> None:
+        stem = self._stem(record.workload, record.seed)
+        write_atomically(self.path / "matches" / f"{stem}.json", record.model_dump_json(exclude_none=True))
+        self.save_log(stem, log)
+
+    def save_log(self, stem: str, log: str) -> None:
+        if log.strip():
+            write_atomically(self.path / "logs" / f"{stem}.log", log)
+
+    def read(self) -> Stored:
+        matches, damaged = [], []
+        for workload in self.manifest.workloads:
+            for seed in workload.seeds:
+                file = self.path / "matches" / f"{self._stem(workload.name, seed)}.json"
+                try:
+                    record = MatchRecord.model_validate_json(file.read_bytes())
+                    expected = (workload.name, seed, list(workload.variants))
+                    if (record.workload, record.seed, [run.variant for run in record.runs]) != expected:
+                        raise ValueError("it is the record of another match")
+                    matches.append(record)
+                except FileNotFoundError:
+                    continue
+                except (OSError, ValueError) as error:
+                    damaged.append(f"{file} is damaged and was left out: {_reason(error)}")
+        return Stored(self.path, self.manifest, matches, damaged)
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+    return str(error)

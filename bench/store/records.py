@@ -1,0 +1,143 @@
+"""The stored result, format 1. Every table and page is derived from these alone.
+
+A field may be added with a default. Anything else needs a new FORMAT and a migration.
+"""
+
+from typing import Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
+
+FORMAT = 1
+
+Status = Literal["ok", "nonfinite", "error", "crashed", "timeout", "out_of_memory", "unsupported"]
+Agreement = Literal["baseline", "identical", "close", "differs", "unchecked"]
+FAILED = ("error", "crashed", "timeout", "out_of_memory")
+
+
+class Record(BaseModel):
+    # JSON has no NaN or infinity, so they are stored as the strings "NaN", "Infinity" and "-Infinity".
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
+
+class Turn(NamedTuple):
+    """Turns of two runs are a pair when their group and first step are equal."""
+
+    group: int
+    first_step: int
+    steps: int
+    seconds: float
+
+
+class Finding(Record):
+    cause: str
+    message: str
+    variant: str = ""
+    step: int | None = None
+    onset_step: int | None = None
+    first_inf_step: int | None = None
+    first_nan_step: int | None = None
+    phase: str | None = None
+    operator: str | None = None
+    layer: str | None = None
+    parameter: str | None = None
+    source: str | None = None
+    row: int | None = None
+    rank: int | None = None
+    recovered: bool | None = None
+    wrong: bool = False
+    """The variant computes something other than the model says."""
+    tested: list[str] = []
+    """Remedies with which a replay came out clean."""
+    failed: list[str] = []
+    """Remedies that were replayed and did not help."""
+    suggestion: str | None = None
+    detail: str = ""
+
+    def but(self, **changes: Any) -> "Finding":
+        return self.model_copy(update=changes)
+
+
+class RunRecord(Record):
+    variant: str
+    status: Status
+    agreement: Agreement = "unchecked"
+    emulated: bool = False
+    batch_size: int | None = None
+    """Rows a step, over all ranks."""
+    losses: list[float] = []
+    turns: list[Turn] = []
+    skipped: list[int] = []
+    first_bad_step: int | None = None
+    recovered: bool | None = None
+    val_accuracy: float | None = None
+    metrics: dict[str, float] = {}
+    setup_seconds: float | None = None
+    peak_memory_mb: float | None = None
+    peak_device_mb: float | None = None
+    weights_hash: str | None = None
+    batches_hash: str | None = None
+    error: str | None = None
+    signal: str | None = None
+    traceback: str | None = None
+    note: str | None = None
+
+
+class Slot(Record):
+    """What a match ran on."""
+
+    kind: str = "cpu"
+    name: str = ""
+    """The processor's or the GPU's model."""
+    node: str = ""
+    node_id: str = ""
+    cores: list[int] = []
+    shared_cores: bool = False
+    gpu: str | None = None
+    """The id, on its node, of the GPU that the slot held. It was computed on only if `kind` is gpu."""
+    driver: str | None = None
+    other_processes: list[str] = []
+    gpu_problem: str | None = None
+    """Why the slot's GPU was not used."""
+
+    @property
+    def device(self) -> str:
+        """Throughputs may be pooled only where this is equal."""
+        cores = f" x{len(self.cores)}" if self.kind == "cpu" and len(self.cores) > 1 else ""
+        return f"{self.kind}: {self.name}{cores}"
+
+
+class MatchRecord(Record):
+    workload: str
+    seed: int
+    runs: list[RunRecord]
+    findings: list[Finding] = []
+    slots: list[Slot] = []
+    versions: dict[str, str] = {}
+    started: float = 0
+    seconds: float = 0
+    attempts: int = 1
+    notes: list[str] = []
+
+
+class WorkloadEntry(Record):
+    name: str
+    family: str
+    point: dict[str, Any] = {}
+    seeds: list[int]
+    variants: dict[str, dict[str, Any]]
+    definition: dict[str, Any]
+    fingerprint: str
+    """Changes when what is trained does: the definition, or the contents of a file that it uses."""
+
+
+class Manifest(Record):
+    format: int = FORMAT
+    suite: str
+    suite_path: str | None = None
+    created: str
+    settings: dict[str, Any]
+    workloads: list[WorkloadEntry]
+    files: dict[str, str] = {}
+    """A digest of each file that the suite depends on."""
+    versions: dict[str, str] = {}
+    hardware: dict[str, str] = {}

@@ -1,0 +1,1 @@
+"""Suite files and flags, turned into validated, immutable plans."""

@@ -1,0 +1,23 @@
+"""The names that MXNet and GluonCV know, so that a suite is checked without importing either.
+
+`python -m bench.engine.catalogue` rewrites catalogue.json; a test holds the two equal.
+"""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+FILE = Path(__file__).with_name("catalogue.json")
+
+BUILT_IN_MODELS = {
+    "mlp": {"hidden": "a list of numbers", "activation": "text", "dropout": "a number", "batch_norm": "true or false"},
+    "convnet": {"channels": "a list of numbers"},
+}
+
+
+@cache
+def section(name: str) -> dict[str, Any]:
+    """`models` maps names to tasks; `optimizers`, `initializers`, `schedules` and `losses` map them to options."""
+    catalogue: dict[str, dict[str, Any]] = json.loads(FILE.read_text())
+    return catalogue[name]

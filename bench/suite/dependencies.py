@@ -1,0 +1,52 @@
+"""The user's files that a workload depends on, and digests that show when they change."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from bench.errors import UserError
+from bench.suite import model_file
+from bench.suite.workload import Workload
+
+
+def _files_below(paths: Iterable[str | Path]) -> list[str]:
+    found: list[Path] = []
+    for path in map(Path, paths):
+        below = sorted(path.rglob("*")) if path.is_dir() else [path]
+        found += [file for file in below if file.is_file() and "__pycache__" not in file.parts]
+    return list(dict.fromkeys(map(str, found)))
+
+
+def model_files(workload: Workload) -> list[str]:
+    """What a worker needs a copy of. Data travels in its decoded form."""
+    model = workload.model
+    own = model_file.neighbours(Path(model.name)) if model.is_python else [model.name] if model.is_file else []
+    return _files_below([*own, *filter(None, [workload.params]), *workload.files])
+
+
+def digest(path: str) -> str:
+    """Of a file's contents, or of the names and contents of a folder's files."""
+    total = hashlib.sha256()
+    for file in _files_below([path]):
+        try:
+            with open(file, "rb") as stream:
+                total.update(
+                    file.removeprefix(path).encode(errors="replace") + hashlib.file_digest(stream, "sha256").digest()
+                )
+        except OSError as error:
+            raise UserError(file, f"cannot read it: {error.strerror}") from None
+    return total.hexdigest()[:16]
+
+
+def all_files(workload: Workload) -> list[str]:
+    return [*model_files(workload), *(workload.data.files() if workload.data else [])]
+
+
+def fingerprint(workload: Workload, digests: dict[str, str]) -> str:
+    """Equal for the same training, wherever its files are kept."""
+    files = all_files(workload)
+    text = json.dumps(workload.definition(), sort_keys=True)
+    for file in sorted({*files, *workload.files}, key=len, reverse=True):
+        text = text.replace(json.dumps(file), json.dumps(digests.get(file, "")))
+    return hashlib.sha256(json.dumps([text, sorted(digests[file] for file in files)]).encode()).hexdigest()[:16]

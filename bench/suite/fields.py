@@ -1,0 +1,83 @@
+"""Field types shared by the suite's tables."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
+
+from bench.errors import choose, nearest
+
+T = TypeVar("T")
+
+
+class BadKey(ValueError):
+    """A fault in one key of a table, found by a check of the whole table."""
+
+    def __init__(self, key: str, message: str) -> None:
+        super().__init__(message)
+        self.key = key
+
+
+def known_key(key: str, valid: Iterable[str], kind: str = "key") -> str:
+    try:
+        return choose(key, valid, kind)
+    except ValueError as error:
+        raise BadKey(key, str(error)) from None
+
+
+def canonical_keys(table: dict[str, Any], valid: Iterable[str], kind: str = "key") -> dict[str, Any]:
+    """The table with its keys in their proper letter case."""
+    options = list(valid)
+    result: dict[str, Any] = {}
+    for key, value in table.items():
+        name = known_key(key, options, kind)
+        if name in result:
+            raise BadKey(key, f"{name!r} is given twice")
+        result[name] = value
+    return result
+
+
+class Table(BaseModel):
+    """A TOML table: strictly typed, immutable, and with no unknown keys."""
+
+    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, protected_namespaces=())
+
+    @classmethod
+    def expand(cls, value: Any) -> Any:
+        """The table that a shorthand stands for."""
+        return value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _check_keys(cls, value: Any) -> Any:
+        value = cls.expand(value)
+        return canonical_keys(value, cls.model_fields) if isinstance(value, dict) else value
+
+
+def one_of(kind: str, *names: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: choose(value, names, kind) if isinstance(value, str) else value)
+
+
+def absolute(text: str, info: ValidationInfo) -> Path:
+    """A path from the suite, which is relative to the suite's folder."""
+    folder = (info.context or {}).get("folder", Path.cwd())
+    return Path(os.path.abspath(folder / os.path.expanduser(text)))
+
+
+def existing(text: str, info: ValidationInfo) -> str:
+    path = absolute(text, info)
+    if not path.exists():
+        siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+        hint = nearest(path.name, siblings)
+        raise ValueError(f"no such file: {path}. {hint if hint.startswith('Did') else ''}")
+    if not os.access(path, os.R_OK):
+        raise ValueError(f"no permission to read {path}")
+    return str(path)
+
+
+Items = Annotated[tuple[T, ...], BeforeValidator(lambda value: tuple(value) if isinstance(value, list) else value)]
+Count = Annotated[int, Field(gt=0)]
+Seconds = Annotated[float, Field(gt=0)]
+ExistingPath = Annotated[str, AfterValidator(existing)]

@@ -1,0 +1,180 @@
+"""From a suite file and flags to a Suite. A flag overrides a workload's key, which overrides the top level's."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from bench.errors import UserError, choose, nearest
+from bench.suite import model_file, sweep, variant
+from bench.suite.document import Document, Fault, Location, within
+from bench.suite.fields import canonical_keys
+from bench.suite.plan import Entry, Settings, Suite
+from bench.suite.source import Source
+from bench.suite.variant import Variant
+from bench.suite.workload import DEFAULT_BATCH_SIZE, Workload
+
+DEFAULT_SUITE = Path(__file__).with_name("default.toml")
+FLAG_KEYS = {"lr": "optimizer.learning_rate"}
+_WORKLOAD_KEYS = [*Workload.model_fields, "sweep"]
+
+
+def load_suite(
+    source: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    flags: Mapping[str, Any] | None = None,
+    only: Sequence[str] = (),
+) -> Suite:
+    """Read a suite file, or a dict of the same shape. With neither, the flags describe it, or it is the default."""
+    given = {name: value for name, value in (flags or {}).items() if value is not None}
+    if isinstance(source, Mapping):
+        document = Document(None, "", dict(source))
+    elif source is not None:
+        document = Document.read(Path(source).expanduser())
+    elif given.keys() & {"model", "data"}:
+        document = Document(None, "", {"model": "mlp"})
+    else:
+        document = Document.read(DEFAULT_SUITE)
+    try:
+        settings, entries = _Loader(document, given).load()
+    except Fault as fault:
+        raise fault.at(document.place(fault.location)) from None
+    name = document.path.stem if document.path else entries[0].family
+    return Suite(name, document.path and document.path.absolute(), settings, _select(entries, only))
+
+
+def _select(entries: list[Entry], only: Sequence[str]) -> tuple[Entry, ...]:
+    known = {name for entry in entries for name in (entry.workload.name, entry.family)}
+    for name in only:
+        if name not in known:
+            raise UserError("--workload", f"unknown workload {name!r}", nearest(name, known))
+    return tuple(entry for entry in entries if not only or {entry.workload.name, entry.family} & set(only))
+
+
+class _Loader:
+    def __init__(self, document: Document, flags: dict[str, Any]) -> None:
+        self.document = document
+        self.folder = document.path.absolute().parent if document.path else Path.cwd()
+        self.flags: dict[str, tuple[str, Any]] = {}
+        for name, value in flags.items():
+            if name not in (valid := [*Workload.model_fields, *Settings.model_fields, *FLAG_KEYS]):
+                raise UserError(name, "unknown option", nearest(name, valid))
+            self.flags[FLAG_KEYS.get(name, name)] = (f"--{name.replace('_', '-')}", _from_here(name, value))
+        self.variants = dict(variant.BUILT_IN)
+
+    def load(self) -> tuple[Settings, list[Entry]]:
+        with within():
+            top = canonical_keys(self.document.table, [*_WORKLOAD_KEYS, *Settings.model_fields, "variant", "workload"])
+        table = {key: top.pop(key) for key in Settings.model_fields if key in top}
+        try:
+            with within():
+                settings = Settings.model_validate(
+                    table | {k: v for k, (_, v) in self.flags.items() if k in Settings.model_fields}
+                )
+        except Fault as fault:
+            raise self._placed(fault, {key: (key,) for key in table}, 0) from None
+        self.flags = {key: flag for key, flag in self.flags.items() if key not in Settings.model_fields}
+        if settings.accelerator and settings.device == "cpu":
+            raise Fault(("accelerator",), 'an accelerator cannot be used with device = "cpu"')
+        self._define_variants(top.pop("variant", {}))
+        tables = top.pop("workload", [{}])
+        if isinstance(tables, dict):
+            tables = [tables]
+        if not isinstance(tables, list) or not tables or not all(isinstance(table, dict) for table in tables):
+            raise Fault(("workload",), "expected one or more [[workload]] tables")
+        entries: dict[str, Entry] = {}
+        for index, table in enumerate(tables):
+            for entry in self._entries(index, table, top):
+                if entries.setdefault(entry.workload.name, entry) is not entry:
+                    message = f"two workloads are named {entry.workload.name!r}. Give each a name of its own"
+                    raise Fault(("workload", index, "name"), message)
+        return settings, list(entries.values())
+
+    def _define_variants(self, tables: Any) -> None:
+        if not isinstance(tables, dict):
+            raise Fault(("variant",), "expected [variant.NAME] tables. The list to run is `variants`")
+        for name, table in tables.items():
+            with within("variant", name):
+                if not name.strip() or "," in name:
+                    raise ValueError("a variant's name must not be empty or hold a comma")
+                if name in variant.BUILT_IN and isinstance(table, dict):
+                    table = variant.BUILT_IN[name].model_dump() | canonical_keys(table, Variant.model_fields)
+                self.variants[name] = Variant.model_validate(table)
+
+    def _entries(self, index: int, own: dict[str, Any], defaults: dict[str, Any]) -> list[Entry]:
+        with within("workload", index):
+            own = canonical_keys(own, _WORKLOAD_KEYS)
+        table = {key: value for key, value in defaults.items() if not (_is_length(key) and any(map(_is_length, own)))}
+        origins: dict[str, Location] = {key: (key,) for key in table} | {key: ("workload", index, key) for key in own}
+        for key, value in own.items():
+            if key == "optimizer" and isinstance(value, dict) and "name" not in map(str.lower, value):
+                for option, item in value.items():
+                    sweep.assign(table, f"optimizer.{option}", item)
+            else:
+                table[key] = value
+        with within(*origins.get("sweep", ())):
+            axes = sweep.axes(table.pop("sweep", {}))
+        axes = {key: values for key, values in axes.items() if not {key, key.split(".")[0]} & self.flags.keys()}
+        origins |= {key: (*origins["sweep"], key) for key in axes}
+        entries = []
+        for point in sweep.points(axes):
+            try:
+                entries.append(self._entry(dict(table), point))
+            except Fault as fault:
+                raise self._placed(fault, origins, index) from None
+        return entries
+
+    def _entry(self, table: dict[str, Any], point: dict[str, Any]) -> Entry:
+        for key, value in (point | {key: value for key, (_, value) in self.flags.items()}).items():
+            sweep.assign(table, key, value)
+        with within():
+            workload = Workload.model_validate({"name": "?", **table}, context={"folder": self.folder})
+        model = workload.model
+        stem = Path(model.name).stem.removesuffix("-symbol") if model.is_file else model.name
+        family = table.get("name", "workload" if {"model", "model.name"} & point.keys() else stem)
+        with within("variants"):
+            names = [choose(name, self.variants, "variant") for name in workload.variants]
+            if len(set(names)) < len(names):
+                raise ValueError("a variant is listed twice")
+        variants = {name: self.variants[name] for name in names}
+        for name, chosen in variants.items():
+            batch = chosen.global_batch(workload.batch_size or DEFAULT_BATCH_SIZE)
+            if batch % chosen.workers:
+                raise Fault(("batch_size",), f"{batch} rows do not divide among the {chosen.workers} workers of {name}")
+        workload = workload.but(name=family + sweep.label(point), variants=tuple(names), data=_data(workload))
+        return Entry(workload, variants, family, point)
+
+    def _placed(self, fault: Fault, origins: dict[str, Location], index: int) -> Exception:
+        """The same fault, at the flag, sweep, workload or top-level key that its value came from."""
+        for depth in (2, 1):
+            key = ".".join(map(str, fault.location[:depth]))
+            if key in self.flags:
+                return fault.at(self.flags[key][0])
+            if key in origins:
+                return Fault((*origins[key], *fault.location[depth:]), str(fault))
+        return Fault(("workload", index, *fault.location), str(fault))
+
+
+def _is_length(key: str) -> bool:
+    return key in ("steps", "epochs")
+
+
+def _from_here(name: str, value: Any) -> Any:
+    """A path in a flag is relative to the current folder, not to the suite."""
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    if name in ("model", "data", "params") and isinstance(value, str):
+        path = os.path.expanduser(value)
+        if "/" in value or value.lower().endswith((".py", ".json")) or ("." in value and os.path.exists(path)):
+            return os.path.abspath(path)
+    return value
+
+
+def _data(workload: Workload) -> Source | None:
+    """The workload's data: its own key, else the model file's data(), else digits."""
+    path = Path(workload.model.name)
+    names = model_file.check_python(path) if workload.model.is_python else set()
+    if workload.model.is_file and not workload.model.is_python:
+        model_file.check_symbol(path)
+    if workload.data or names & {"data", "*"}:
+        return workload.data
+    return Source(name="digits" if workload.model.task == "classification" else "synthetic")

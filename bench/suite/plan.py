@@ -1,0 +1,78 @@
+"""A validated suite, and the matches it stands for."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from bench.suite.fields import Count, Seconds, Table, one_of
+from bench.suite.variant import Variant
+from bench.suite.workload import Workload
+
+
+class Settings(Table):
+    """The top-level keys that apply to the whole suite."""
+
+    steady_allocator: bool = True
+    device: Annotated[Literal["auto", "cpu", "gpu"], one_of("device", "auto", "cpu", "gpu")] = "auto"
+    accelerator: str | None = None
+    cores_per_slot: Count | None = None
+    max_parallel: Count | None = None
+    wait_seconds: Seconds = 300
+    retries: Annotated[int, Field(ge=0)] = 2
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One workload of a suite, after any sweep has been expanded."""
+
+    workload: Workload
+    variants: dict[str, Variant]
+    family: str
+    """The name of the [[workload]] table it came from."""
+    point: dict[str, Any] = field(default_factory=dict)
+    """Its values of the swept keys."""
+
+
+@dataclass(frozen=True)
+class MatchPlan:
+    workload: Workload
+    variants: dict[str, Variant]
+    seed: int
+    steady_allocator: bool = True
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.workload.name, self.seed
+
+    @property
+    def width(self) -> int:
+        """The slots it needs."""
+        return max(variant.workers for variant in self.variants.values())
+
+
+@dataclass(frozen=True)
+class Suite:
+    name: str
+    path: Path | None
+    settings: Settings
+    entries: tuple[Entry, ...]
+
+    def matches(self) -> list[MatchPlan]:
+        """Seed by seed, so that an interrupted suite has something to say about every workload."""
+        plans = [
+            (turn, MatchPlan(entry.workload, entry.variants, seed, self.settings.steady_allocator))
+            for entry in self.entries
+            for turn, seed in enumerate(entry.workload.seeds)
+        ]
+        return [plan for _, plan in sorted(plans, key=lambda item: item[0])]
+
+    def resolved(self) -> dict[str, Any]:
+        """A suite document with flags applied, sweeps expanded, paths absolute and defaults filled in."""
+        variants = {name: variant for entry in self.entries for name, variant in entry.variants.items()}
+        return {
+            **self.settings.model_dump(mode="json", exclude_none=True),
+            "variant": {name: variant.model_dump(mode="json") for name, variant in variants.items()},
+            "workload": [entry.workload.model_dump(mode="json", exclude_none=True) for entry in self.entries],
+        }

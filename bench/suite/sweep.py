@@ -1,0 +1,64 @@
+"""Sweeps: one workload for each combination of values."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from bench.suite.fields import BadKey, known_key
+from bench.suite.workload import Workload
+
+MAX_POINTS = 10_000
+
+
+def axes(sweep: Any, prefix: str = "") -> dict[str, list[Any]]:
+    """Dotted keys and their values. TOML nests a dotted key that has no quotes; both spellings work."""
+    if not isinstance(sweep, dict):
+        raise ValueError('expected a table, as in { "optimizer.learning_rate" = [0.1, 1.0] }')
+    found: dict[str, list[Any]] = {}
+    for key, values in sweep.items():
+        if isinstance(values, dict):
+            found |= axes(values, f"{prefix}{key}.")
+            continue
+        head, dot, rest = f"{prefix}{key}".partition(".")
+        if not isinstance(values, list) or not values:
+            raise BadKey(prefix + key, f"expected a list of values to try, not {values!r}")
+        found[known_key(head, set(Workload.model_fields) - {"name"}) + dot + rest] = values
+    if math.prod(map(len, found.values())) > MAX_POINTS:
+        raise ValueError(f"more than {MAX_POINTS:,} combinations")
+    return found
+
+
+def points(swept: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
+    for values in itertools.product(*swept.values()):
+        yield dict(zip(swept, values, strict=True))
+
+
+def label(point: dict[str, Any]) -> str:
+    """'[learning_rate=0.5]', or nothing without a sweep."""
+    short = [key.removesuffix(".name").rpartition(".")[2] for key in point]
+    names = short if len(set(short)) == len(short) else list(point)
+    text = ",".join(f"{name}={show(value)}" for name, value in zip(names, point.values(), strict=True))
+    return f"[{text}]" if point else ""
+
+
+def show(value: Any) -> str:
+    if isinstance(value, dict):
+        return " ".join(show(item) if key == "name" else f"{key}={show(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        return "-".join(map(show, value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def assign(table: dict[str, Any], key: str, value: Any) -> None:
+    """Set a workload key, or with a dotted key one option of it."""
+    head, dot, option = key.partition(".")
+    if dot:
+        default = Workload.model_fields[head].default
+        current = table.get(head, default if isinstance(default, dict | str) else {})
+        if not isinstance(current, dict):
+            current = {"name": current}
+        value = {**{name: item for name, item in current.items() if name.lower() != option.lower()}, option: value}
+    elif head in ("steps", "epochs"):
+        table.pop("epochs" if head == "steps" else "steps", None)
+    table[head] = value

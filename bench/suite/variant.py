@@ -1,0 +1,67 @@
+"""Variants: the ways to execute a workload."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from bench.suite.fields import BadKey, Count, Items, Table, one_of
+
+MODES = ("imperative", "hybridized", "static", "symbolic")
+
+
+class Variant(Table):
+    mode: Annotated[Literal["imperative", "hybridized", "static", "symbolic"], one_of("mode", *MODES)] = "hybridized"
+    amp: bool = False
+    dtype: Annotated[Literal["float32", "float16"], one_of("dtype", "float32", "float16")] = "float32"
+    fp32_ops: Items[str] = ()
+    workers: Annotated[Count, Field(le=1024)] = 1
+    scaling: Annotated[Literal["strong", "weak"], one_of("scaling", "strong", "weak")] = "strong"
+    env: dict[str, str] = {}
+
+    @field_validator("env", mode="before")
+    @classmethod
+    def _as_text(cls, env: Any) -> Any:
+        if not isinstance(env, dict):
+            return env
+        for name, value in env.items():
+            if not re.fullmatch(r"[^=\0]+", name) or "\0" in str(value):
+                raise BadKey(name, "not a valid environment variable")
+        return {name: str(int(value)) if isinstance(value, int) else value for name, value in env.items()}
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.fp32_ops and not self.amp:
+            raise BadKey("fp32_ops", "only AMP has operator lists. Set amp = true")
+        return self
+
+    @property
+    def half(self) -> bool:
+        """Whether any of it computes in float16."""
+        return self.amp or self.dtype == "float16"
+
+    @property
+    def traced(self) -> bool:
+        return self.mode != "imperative"
+
+    def but(self, **changes: Any) -> "Variant":
+        return self.model_copy(update=changes)
+
+    def in_float32(self) -> "Variant":
+        return self.but(amp=False, dtype="float32", fp32_ops=())
+
+    def global_batch(self, batch_size: int) -> int:
+        return batch_size * self.workers if self.scaling == "weak" else batch_size
+
+
+BUILT_IN = {
+    "imperative": Variant(mode="imperative"),
+    "hybridized": Variant(mode="hybridized"),
+    "static": Variant(mode="static"),
+    "symbolic": Variant(mode="symbolic"),
+    "amp": Variant(mode="hybridized", amp=True),
+    "amp-imperative": Variant(mode="imperative", amp=True),
+    "amp-symbolic": Variant(mode="symbolic", amp=True),
+    "float16": Variant(mode="hybridized", dtype="float16"),
+}
+DEFAULT = ("imperative", "hybridized", "static", "symbolic", "amp")

@@ -1,0 +1,81 @@
+"""A workload: model, data, loss, optimizer and length."""
+
+from collections import Counter
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from bench.suite.component import Initializer, Loss, Model, Optimizer, Schedule
+from bench.suite.fields import BadKey, Count, ExistingPath, Items, Seconds, Table, one_of
+from bench.suite.source import Source
+from bench.suite.variant import DEFAULT
+
+MAX_SEEDS = 10_000
+MAX_STEPS = 10_000_000
+DEFAULT_STEPS = 200
+DEFAULT_BATCH_SIZE = 32
+
+
+class Workload(Table):
+    name: Annotated[str, Field(min_length=1, max_length=300)]
+    model: Model
+    data: Source | None = None
+    loss: Loss | None = None
+    optimizer: Optimizer = Field({"name": "sgd", "learning_rate": 0.05, "momentum": 0.9}, validate_default=True)
+    schedule: Schedule | None = None
+    initializer: Initializer = Field("xavier", validate_default=True)
+    params: ExistingPath | None = None
+    freeze: Items[str] = ()
+    lr_mult: dict[str, float] = {}
+    wd_mult: dict[str, float] = {}
+    symbolic_head: Annotated[Literal["SoftmaxOutput"], one_of("head", "SoftmaxOutput")] | None = None
+    files: Items[ExistingPath] = ()
+
+    steps: Annotated[Count, Field(le=MAX_STEPS)] | None = None
+    epochs: Annotated[float, Field(gt=0, le=MAX_STEPS)] | None = None
+    batch_size: Annotated[Count, Field(le=1 << 24)] | None = None
+    shuffle: bool = True
+    validation: Annotated[float, Field(ge=0, lt=1)] | None = None
+
+    variants: Annotated[Items[str], Field(min_length=1)] = DEFAULT
+    seeds: Annotated[Items[Annotated[int, Field(ge=0, lt=1 << 31)]], Field(min_length=1)] = (0, 1, 2, 3, 4)
+    audit: bool = True
+    timeout: Seconds = 600
+    stall_timeout: Seconds = 20
+    replay_seconds: Annotated[float, Field(ge=0)] | None = None
+    memory_limit_mb: Count | None = None
+
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _count(cls, seeds: Any) -> Any:
+        if type(seeds) is int:
+            if not 0 < seeds <= MAX_SEEDS:
+                raise ValueError(f"a count of seeds must be from 1 to {MAX_SEEDS}, not {seeds}")
+            return tuple(range(seeds))
+        if not isinstance(seeds, list | tuple):
+            raise ValueError(f"expected a count or a list of seeds, not {seeds!r}")
+        return seeds
+
+    @field_validator("seeds", "variants")
+    @classmethod
+    def _distinct(cls, items: tuple[Any, ...]) -> tuple[Any, ...]:
+        item, times = Counter(items).most_common(1)[0] if items else (None, 0)
+        if times > 1:
+            raise ValueError(f"{item!r} is listed twice")
+        return items
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.steps and self.epochs:
+            raise BadKey("epochs", "give steps or epochs, not both")
+        if self.symbolic_head and self.loss and self.loss.name != "softmax_cross_entropy":
+            raise BadKey("symbolic_head", f"SoftmaxOutput is softmax cross-entropy, but the loss is {self.loss.name}")
+        return self
+
+    def but(self, **changes: Any) -> "Workload":
+        return self.model_copy(update=changes)
+
+    def definition(self) -> dict[str, Any]:
+        """What is trained, without how often, how patiently or under which variants."""
+        conduct = {"variants", "seeds", "audit", "timeout", "stall_timeout", "replay_seconds", "memory_limit_mb"}
+        return self.model_dump(mode="json", exclude={"name", *conduct}, exclude_none=True)

@@ -1,0 +1,44 @@
+"""Small helpers for reading and writing human text."""
+
+import codecs
+import re
+from collections.abc import Iterable
+
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+]
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def detect_encoding(head: bytes) -> str:
+    """The encoding of a text file that begins with `head`."""
+    for mark, encoding in _MARKS:
+        if head.startswith(mark):
+            return encoding
+    if head.count(0) > len(head) // 3:
+        return "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
+    try:
+        codecs.getincrementaldecoder("utf-8")().decode(head)
+    except UnicodeDecodeError:
+        return "cp1252"
+    return "utf-8"
+
+
+def printable(text: object) -> str:
+    """With control characters spelt out, so that they cannot move the cursor or reorder the line."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def listing(items: Iterable[object]) -> str:
+    """'a, b and c'."""
+    words = [str(item) for item in items]
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    """'1 seed', '3 seeds'."""
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
