@@ -23,8 +23,11 @@ def nearest(name: str, valid: Iterable[str]) -> str:
     """A sentence that points from a wrong name to the valid ones."""
     options = sorted(valid)
     few = len(options) <= 12
-    if close := difflib.get_close_matches(name.lower(), [option.lower() for option in options], 1, 0.6 if few else 0):
-        return f"Did you mean {next(option for option in options if option.lower() == close[0])!r}?"
+    spelt = {option.lower(): option for option in options}
+    if close := difflib.get_close_matches(name.lower(), spelt, 5, 0.6 if few else 0):
+        # difflib thinks little of two swapped letters, which is the commonest slip.
+        best = next((option for option in close if sorted(option) == sorted(name.lower())), close[0])
+        return f"Did you mean {spelt[best]!r}?"
     return f"Choose from: {', '.join(options)}." if options else ""
 
 

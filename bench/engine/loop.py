@@ -33,12 +33,14 @@ class Loop:
         progress = Progress()
         try:
             if request.stepwise or request.watch or self._must_check_each_step:
-                for _ in range(request.steps):
+                for offset in range(request.steps):
+                    if offset == request.lead_in:
+                        progress.seconds = 0
                     self._checked_step(progress, request)
                     if request.watch and progress.incident:
                         break
             else:
-                self._turn(progress, request.steps)
+                self._turn(progress, request.steps, request.lead_in)
         except Exception as error:
             progress.failure = failures.describe(error, self.run.breadcrumb)
         progress.loss_scale = self.mode.loss_scale if self.mode.scaler else None
@@ -63,7 +65,7 @@ class Loop:
             distributed.sum_over_ranks({"matchbench_ready": mx.nd.zeros(1, self.run.context)})
         mx.nd.waitall()
 
-    def _turn(self, progress: Progress, steps: int) -> None:
+    def _turn(self, progress: Progress, steps: int, lead_in: int) -> None:
         batches, interruption = [], None
         try:
             for step in range(self.step, self.step + steps):
@@ -75,7 +77,10 @@ class Loop:
         self._ready()
 
         started = time.perf_counter()
-        for batch in batches:
+        for offset, batch in enumerate(batches):
+            if lead_in and offset == lead_in:
+                mx.nd.waitall()
+                started = time.perf_counter()
             mode.forward(batch)
             mode.compute_loss(batch)
             mode.backward()

@@ -115,7 +115,7 @@ def _intercept(handle: int, inputs: Any, keys: Any, values: Any, out: Any, is_nu
     outputs = execute(Call(name_of(handle), list(inputs), dict(zip(keys, map(str, values), strict=True)), out=out))
     if out is not None:
         return out
-    return outputs if many or len(outputs) > 1 else outputs[0]
+    return outputs if many or len(outputs) != 1 else outputs[0]
 
 
 def install(rule: Rule) -> None:

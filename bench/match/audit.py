@@ -19,6 +19,8 @@ from bench.match.turns import FIRST_AUDITED_STEPS
 from bench.protocol.spec import Arrays, RunSpec
 from bench.store.records import Finding
 
+_FIRST_LOSS_SCALE = 2.0**16
+
 
 @dataclass(frozen=True)
 class _Side:
@@ -29,7 +31,10 @@ class _Side:
 
     @classmethod
     def of(cls, run: Run) -> "_Side":
-        return cls(run.spec, run.loss_scale and run.loss_scale / 4, run.incident.step if run.incident else None)
+        # Its scaler halved at each of the first skips. Starting there saves the audit from repeating them.
+        halvings = sum(index == step for index, step in enumerate(run.skipped))
+        scale = max(1.0, _FIRST_LOSS_SCALE / 2 ** min(halvings, 16)) if run.spec.variant.amp else None
+        return cls(run.spec, scale, run.incident.step if run.incident else None)
 
     def in_float32(self) -> "_Side":
         return _Side(self.spec.but(variant=self.spec.variant.in_float32()), None, self.before_step)
@@ -43,7 +48,7 @@ class _Side:
 class Audit:
     def __init__(self, launcher: Launcher, baseline: Run, states: dict[int, Arrays], budget: Budget) -> None:
         self.launcher, self.baseline, self.states, self.budget = launcher, baseline, states, budget
-        self._series: dict[tuple[str, tuple[int, ...]], Series] = {}
+        self._series: dict[tuple[str, bool], Series] = {}
         self._rulings: dict[tuple[str, str], dict[int, Finding]] = {}
 
     def judge(self, runs: Sequence[Run]) -> list[Finding]:
@@ -69,7 +74,11 @@ class Audit:
             as_trained = not _switches(baseline.spec, run.spec)
             if as_trained and states and run.team and run.team.alive and baseline.team and baseline.team.alive:
                 series = series or Series(
-                    Party(baseline.spec, baseline.team), states, False, _Side.of(baseline).loss_scale
+                    Party(baseline.spec, baseline.team),
+                    states,
+                    _Side.of(baseline).loss_scale,
+                    update=False,
+                    predict=True,
                 )
                 side = _Side.of(run)
                 found[run.name] = series.compare(Party(run.spec, run.team), side.loss_scale, side.before_step)
@@ -110,10 +119,12 @@ class Audit:
         """In fresh processes: the first steps, or all if the later ones have not been taken."""
         states = {step: w for step, w in self.states.items() if later is None or step < FIRST_AUDITED_STEPS}
         reference, other = (replace(side, spec=side.spec.but(**switches)) for side in (reference, other))
-        key = reference.key, tuple(states)
+        key = reference.key, later is None
         try:
             if key not in self._series or not self._series[key].reference.team.alive:
-                self._series[key] = Series(self._party(reference), states, True, reference.loss_scale)
+                self._series[key] = Series(
+                    self._party(reference), states, reference.loss_scale, update=True, predict=later is None
+                )
         except Failed:
             return later or Comparison("unchecked")
         try:

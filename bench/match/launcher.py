@@ -23,7 +23,9 @@ class Launcher:
         stall = workload.stall_timeout if self.hosts[0].facts.device.kind == "cpu" else None
         limits = Limits(workload.timeout, stall, 0.02 if variant.workers == 1 else 0.2, workload.memory_limit_mb)
 
-        def keep_logs(remains: list[Remains]) -> None:
+        def keep_logs(remains: list[Remains], failure: Failure | None) -> None:
+            if failure:
+                self.logs.append(f"== {label} failed: {failure.message}\n{failure.detail}")
             for rank, each in enumerate(remains):
                 if each.log.strip():
                     self.logs.append(f"== {label}{f', rank {rank}' * (len(remains) > 1)}\n{each.log}")

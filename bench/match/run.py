@@ -59,13 +59,13 @@ class Run:
         else:
             self.weights_hash, self.setup_seconds = started.weights_hash, started.seconds
 
-    def train(self, steps: int, stepwise: bool = False, group: int | None = None) -> None:
+    def train(self, steps: int, stepwise: bool = False, group: int | None = None, lead_in: int = 0) -> None:
         """With a group, the steps are a turn, and count unless something went wrong before their end."""
         assert self.team is not None
         first = self.step
         steps = min(steps, self.spec.survey.steps - first)
         try:
-            progress = self.team.ask(Train(steps, stepwise))
+            progress = self.team.ask(Train(steps, stepwise, lead_in=lead_in))
         except Failed as failed:
             self.failure = failed.failure
             return
@@ -78,11 +78,11 @@ class Run:
         self.incident = self.incident or progress.incident
         if self.failure:
             return
-        self.step_seconds = min(self.step_seconds, progress.seconds / steps)
+        self.step_seconds = min(self.step_seconds, progress.seconds / (steps - lead_in))
         if first == 0 and self.setup_seconds is not None:
             self.setup_seconds += progress.seconds
         if group is not None and self.sound:
-            self.turns.append(Turn(group, first, steps, progress.seconds))
+            self.turns.append(Turn(group, first + lead_in, steps - lead_in, progress.seconds))
 
     def finish(self) -> None:
         if not self.team:

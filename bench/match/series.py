@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 from bench.diagnosis import tolerance
 from bench.diagnosis.tolerance import Gap, Precision, Yardstick
@@ -43,14 +43,19 @@ class Comparison:
 
 
 class Series:
-    def __init__(self, reference: Party, states: dict[int, Arrays], update: bool, loss_scale: float | None) -> None:
-        """With `update`, the steps also go through the optimizer, which must then be fresh in every party."""
+    def __init__(
+        self, reference: Party, states: dict[int, Arrays], loss_scale: float | None, *, update: bool, predict: bool
+    ) -> None:
+        """With `update`, the steps also go through the optimizer, which must then be fresh in every party.
+
+        With `predict`, the last is followed by a prediction pass.
+        """
         self.reference = reference
         self._steps: list[tuple[Probe, Tensors]] = []
         self._rounding = cache(self._measure_rounding)
         with suppress(Failed):
             for step, weights in sorted(states.items()):
-                probe = Probe(step, weights, update, predict=step == max(states), loss_scale=loss_scale)
+                probe = Probe(step, weights, update, predict=predict and step == max(states), loss_scale=loss_scale)
                 tensors = reference.team.ask(probe)
                 if not tolerance.is_finite(tensors):
                     break
@@ -74,7 +79,11 @@ class Series:
             if any(spec.variant.dtype == "float16" for spec in specs):
                 theirs.updated = {}  # The given gradients do not survive the cast.
             rounding = dict if drawing else partial(self._rounding, index, precision)
-            if gaps := tolerance.gaps(ours, theirs, probe.weights, precision, rounding):
+            try:
+                gaps = tolerance.gaps(ours, theirs, probe.weights, precision, rounding)
+            except Failed:
+                return Comparison("unchecked")  # With no measure of rounding, a gap proves nothing.
+            if gaps:
                 found = Disagreement(probe.step, probe.weights, gaps, (self.reference, other), (ours, theirs))
                 return Comparison("differs", found)
             result = result.then(Comparison("identical" if tolerance.identical(ours, theirs) else "close"))
@@ -82,22 +91,25 @@ class Series:
                 return replace(result, failure=theirs.prediction_failure)
         return result
 
+    @cached_property
+    def _repeatable(self) -> bool:
+        """Python that changes from call to call would pass for a large rounding error."""
+        probe, tensors = self._steps[0]
+        again = self.reference.team.ask(replace(probe, update=False, predict=False))
+        return not tolerance.gaps(tensors, again, probe.weights, tolerance.FLOAT32)
+
     def _measure_rounding(self, index: int, precision: Precision) -> Yardstick:
         probe, tensors = self._steps[index]
         team, again = self.reference.team, replace(probe, update=False)
-        alternatives = []
-        with suppress(Failed):
-            if tolerance.gaps(tensors, team.ask(again), probe.weights, tolerance.FLOAT32):
-                return {}  # Its Python changes from call to call, which is not rounding.
-            for weights in tolerance.nudged(probe.weights, precision):
-                alternatives.append(team.ask(replace(again, weights=weights)))
-            if precision is tolerance.FLOAT32:
+        if not self._repeatable:
+            return {}
+        nudged = [team.ask(replace(again, weights=weights)) for weights in tolerance.nudged(probe.weights, precision)]
+        sizes = tolerance.yardstick(tensors, nudged)
+        if precision is tolerance.FLOAT32:
+            with suppress(Failed):
                 exact = team.ask(Evaluate(probe.step, probe.weights, "graph"))
                 # An error of more than a few percent is a fault for the referee to find, not a tolerance.
                 faults = {(gap.field, gap.name) for gap in tolerance.gaps(exact, tensors, {}, tolerance.FLOAT16)}
-                measured = {
-                    key: size for key, size in tolerance.yardstick(tensors, [exact]).items() if key not in faults
-                }
-                nudges = tolerance.yardstick(tensors, alternatives)
-                return {key: max(measured.get(key, 0), nudges.get(key, 0)) for key in measured | nudges}
-        return tolerance.yardstick(tensors, alternatives)
+                errors = tolerance.yardstick(tensors, [exact])
+                sizes |= {key: max(size, sizes.get(key, 0)) for key, size in errors.items() if key not in faults}
+        return sizes

@@ -24,7 +24,9 @@ class Failed(Exception):
 
 
 class Team:
-    def __init__(self, channels: Sequence[Channel], limits: Limits, on_close: Callable[[list[Remains]], None]) -> None:
+    def __init__(
+        self, channels: Sequence[Channel], limits: Limits, on_close: Callable[[list[Remains], Failure | None], None]
+    ) -> None:
         self._channels, self._limits, self._on_close = list(channels), limits, on_close
         self._peak_mb: float | None = None
 
@@ -60,7 +62,7 @@ class Team:
             # A rank that fails takes its peers' collectives down with it; theirs are not the errors to report.
             rank = min(failures, key=lambda rank: (_is_echo(failures[rank]), rank))
             failure = replace(failures[rank], rank=rank if len(self._channels) > 1 else None)
-            self.close()
+            self.close(failure)
             if isinstance(progress := replies[rank], Progress):
                 return [replace(progress, failure=failure)]  # type: ignore[list-item]
             raise Failed(failure)
@@ -88,11 +90,11 @@ class Team:
     def _note(self, remains: list[Remains]) -> None:
         self._peak_mb = max((each.peak_memory_mb for each in remains if each.peak_memory_mb), default=self._peak_mb)
 
-    def close(self) -> None:
+    def close(self, failure: Failure | None = None) -> None:
         channels, self._channels = self._channels, []
         if remains := [channel.close() for channel in channels]:
             self._note(remains)
-            self._on_close(remains)
+            self._on_close(remains, failure)
 
 
 def _failure(reply: Any) -> Failure | None:

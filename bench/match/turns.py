@@ -11,8 +11,13 @@ from bench.protocol.requests import GetWeights
 from bench.protocol.spec import Arrays
 
 WANTED_TURNS = 24
-LONGEST_TURN_SECONDS = 0.1
-FIRST_AUDITED_STEPS = 3
+# A processor's speed wanders within tens of milliseconds, so the shorter two turns are, the more of that they share.
+# A GPU needs longer ones, since Python runs ahead of it and each turn must drain the queue.
+TURN_SECONDS = {"cpu": 0.008, "gpu": 0.1}
+# The other runs have emptied the caches, which costs a turn's first step about half a millisecond.
+_LEAD_IN_BELOW_SECONDS = 0.1
+_ALONE_SECONDS = 0.1
+FIRST_AUDITED_STEPS = 2
 
 
 def warm_up_steps(steps: int) -> int:
@@ -20,8 +25,8 @@ def warm_up_steps(steps: int) -> int:
     return min(max(2, min(steps // 10, 10)), max(steps - 1, 1))
 
 
-def turn_steps(timed_steps: int, step_seconds: float) -> int:
-    return max(1, min(timed_steps // WANTED_TURNS, int(LONGEST_TURN_SECONDS / max(step_seconds, 1e-9))))
+def turn_steps(steps: int, step_seconds: float, turn_seconds: float) -> int:
+    return max(1, min(steps // WANTED_TURNS, int(turn_seconds / max(step_seconds, 1e-9))))
 
 
 class Group:
@@ -53,23 +58,25 @@ class Group:
         return [run for run in self.runs if run.training and run.sound and not run.spec.emulated]
 
     def _take_turns(self, step: int) -> None:
-        size = turn_steps(self.steps - step, max((run.step_seconds for run in self._timed()), default=1))
-        later = [self.steps // 2, self.steps - size]
+        left, slowest = self.steps - step, max((run.step_seconds for run in self._timed()), default=1)
+        lead_in = int(slowest < _LEAD_IN_BELOW_SECONDS and left >= 2 * WANTED_TURNS)
+        size = lead_in + turn_steps(left - lead_in * WANTED_TURNS, slowest, TURN_SECONDS[self.runs[0].spec.device.kind])
+        later = [self.steps // 2, self.steps - 2 * size]
         while runs := self._timed():
             due = bool(later) and step >= later[0]
             later = [mark for mark in later if mark > step]
             self._keep_state(step, due)
             # A stub of a last turn would be timed mostly on its start, so it joins the one before.
-            steps = size if self.steps - step >= 1.5 * size else self.steps - step
+            steps = size if self.steps - step >= max(1.5 * size, size + lead_in + 1) else self.steps - step
             for run in self._shuffled(runs):
-                run.train(steps, group=self.number)
+                run.train(steps, group=self.number, lead_in=lead_in)
             step += steps
             self._progress()
 
     def _run_out(self, run: Run) -> None:
         """An emulated run takes no turns, and a run past an incident is not timed. Each goes on alone."""
         while run.training:
-            steps = turn_steps(self.steps, run.step_seconds)
+            steps = turn_steps(self.steps, run.step_seconds, _ALONE_SECONDS)
             run.train(steps, stepwise=run.sound, group=-1)
             self._progress()
 

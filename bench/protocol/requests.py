@@ -47,6 +47,8 @@ class Train(Request[Progress]):
     """Wait and check after every phase of every step, so that a fault is located exactly."""
     watch: bool = False
     """Also record each parameter's size, and stop at the first incident with the weights from before it."""
+    lead_in: int = 0
+    """How many of the steps go untimed, at the start."""
 
 
 @dataclass(frozen=True)

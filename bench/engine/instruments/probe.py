@@ -24,8 +24,11 @@ def numbered(name: str, arrays: Iterable[Any]) -> Arrays:
 def forward_and_backward(run: Run, step: int, weights: Arrays, batch: Staged) -> Tensors:
     mode = run.mode
     mode.load(weights)
-    for gradient in mode.gradients().values():
-        gradient[:] = 0
+    if not run.spec.variant.traced:
+        # Python may skip a layer in this step, which would leave its last gradient in place.
+        dense = [gradient for gradient in mode.gradients().values() if gradient.stype == "default"]
+        if dense:
+            mx.nd.reset_arrays(*dense, num_arrays=len(dense))
     if run.spec.survey.draws:
         seed_everything(step)
     run.breadcrumb.leave(step, "forward")

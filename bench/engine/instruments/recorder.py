@@ -96,7 +96,8 @@ class Recorder:
                 with autograd.pause():
                     probe = mx.nd.zeros(x.shape, x.context, x.dtype)
                     probe.attach_grad()
-                inputs[position] = proceed(Call("broadcast_add", [x, probe]))[0]
+                # Not broadcast_add, whose backward pass crashes where no gradient arrives, as behind BlockGrad.
+                inputs[position] = proceed(Call("elemwise_add", [x, probe]))[0]
             entry.probes.append(probe)
         outputs = proceed(call.but(inputs=inputs))
         entry.outputs = [self.number(output, new=True) for output in outputs]

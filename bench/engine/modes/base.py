@@ -93,7 +93,8 @@ class Mode(ABC):
 
     def load(self, weights: Arrays) -> None:
         for name, array in self.weights().items():
-            array[:] = devices.to_device(weights[name], self.context, array.dtype)
+            # Through an operator: an array in MKL-DNN's layout cannot be written directly.
+            devices.to_device(weights[name], self.context, array.dtype).copyto(array)
         self.adopt_edits()
 
     def adopt_edits(self) -> None:

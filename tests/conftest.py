@@ -1,0 +1,64 @@
+import textwrap
+
+import pytest
+
+from bench.match.conduct import conduct
+from bench.match.host import LocalHost
+from bench.protocol.node import NodePaths
+from bench.protocol.spec import Device
+from bench.store.records import Slot
+from bench.suite.load import load_suite
+
+PREAMBLE = """\
+import mxnet as mx
+import numpy as np
+from mxnet import autograd, gluon
+from mxnet.gluon import nn
+"""
+DATA = """
+def data():
+    rng = np.random.RandomState(1)
+    X = rng.randn(128, 6).astype("float32")
+    return X, (X @ rng.randn(6, 3)).argmax(axis=1)
+"""
+
+
+@pytest.fixture(autouse=True)
+def no_ambient_cluster(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+
+
+def make_host(folder, index=0):
+    return LocalHost(NodePaths(folder), Device("cpu", index), Slot(name="test", cores=[0]))
+
+
+@pytest.fixture(scope="session")
+def host(tmp_path_factory):
+    """Real MXNet, with no Ray. It computes on mx.cpu(1), so that an array left on the default context fails."""
+    made = make_host(tmp_path_factory.mktemp("host"), index=1)
+    yield made
+    made.close()
+
+
+@pytest.fixture
+def play(host):
+    """Conduct one match, given a suite's keys."""
+
+    def play(on=host, **keys):
+        (plan,) = load_suite({"seeds": 1, **({} if "epochs" in keys else {"steps": 24}), **keys}).matches()
+        return conduct(plan, [on] * plan.width).record
+
+    return play
+
+
+@pytest.fixture
+def model_file(tmp_path):
+    """Write a model file. It gets MXNet's imports, and a small data() unless it has its own."""
+
+    def write(source, name="net.py"):
+        source = textwrap.dedent(source)
+        path = tmp_path / name
+        path.write_text(PREAMBLE + source + ("" if "def data(" in source else DATA))
+        return str(path)
+
+    return write

@@ -1,0 +1,130 @@
+"""From records to tables and verdicts."""
+
+import math
+
+import pandas as pd
+import pytest
+from scipy import stats
+
+import bench
+from bench.analysis import intervals
+from bench.store.records import Finding, Slot
+from tests.helpers import made_result, made_run
+
+SECONDS = {"imperative": 0.02, "hybridized": 0.01, "static": 0.008}
+VARIANTS = list(SECONDS)
+
+
+def result_with(tmp_path, change=lambda name, seed: {}, variants=VARIANTS, **keys):
+    def make(plan):
+        # Each variant's time wobbles a little with the seed, in its own way.
+        wobble = {name: 1 + 0.002 * math.sin(plan.seed * (index + 1)) for index, name in enumerate(variants)}
+        return [
+            made_run(name, **{"seconds": SECONDS.get(name, 0.01) * wobble[name]} | change(name, plan.seed))
+            for name in variants
+        ]
+
+    return bench.load(made_result(tmp_path, make, variants=variants, **keys))
+
+
+def row(result, variant):
+    return result.summary.set_index("variant").loc[variant]
+
+
+def test_intervals_equal_scipys():
+    values = [0.3, 0.1, 0.25, 0.4]
+    found = intervals.mean(values)
+    assert (found.low, found.high) == pytest.approx(tuple(stats.ttest_1samp(values, 0).confidence_interval()))
+    for hits in (0, 2, 5):
+        found = intervals.share(hits, 5)
+        assert (found.low, found.high) == pytest.approx(tuple(stats.binomtest(hits, 5).proportion_ci(method="wilson")))
+
+
+def test_throughput_speed_up_and_final_loss(tmp_path):
+    result = result_with(tmp_path)
+    static = row(result, "static")
+    assert static.throughput == pytest.approx(4000, rel=0.01)
+    assert static.speedup_low < 2.5 < static.speedup_high < 2.53
+    assert (static.final_loss, static.loss_delta, static.nan_rate) == (0.5, 0, 0)
+    assert static.nan_rate_high == pytest.approx(0.4345, abs=1e-4)
+    assert result.verdicts["mlp"].sentence.startswith("Use static: 2.50x")
+    assert "hybridized, the runner-up" in result.verdicts["mlp"].sentence
+    assert len(result.steps) == 5 * 3 * 20
+
+
+@pytest.mark.parametrize(("seeds", "turns"), [(1, 24), (5, 11)])
+def test_too_little_data_gives_no_interval(tmp_path, seeds, turns):
+    result = result_with(tmp_path, lambda name, seed: {"turns": turns}, seeds=seeds)
+    assert row(result, "static").speedup == pytest.approx(2.5, rel=0.01)
+    assert pd.isna(row(result, "static").speedup_low)
+    assert "too few" in result.verdicts["mlp"].sentence
+
+
+def test_a_tie_is_declared(tmp_path):
+    result = result_with(
+        tmp_path, lambda name, seed: {"seconds": 0.01 * (1.03 if seed % 2 else 0.97)} if name == "static" else {}
+    )
+    assert len(result.verdicts["mlp"].tied) == 1
+    assert "tied with" in result.verdicts["mlp"].sentence
+
+
+def test_an_unstable_variant_is_not_recommended_and_its_bad_runs_have_no_final_loss(tmp_path):
+    bad = {"status": "nonfinite", "first_bad_step": 3, "recovered": True}
+    result = result_with(tmp_path, lambda name, seed: bad if (name, seed) == ("static", 0) else {})
+    assert result.verdicts["mlp"].recommended == "hybridized"
+    assert "avoid static (non-finite in 1 of 5)" in result.verdicts["mlp"].sentence
+    assert (row(result, "static").nan_rate, row(result, "static").finite_runs) == (0.2, 4)
+    assert result.runs.final_loss.isna().sum() == 1
+
+
+def test_a_wrong_variant_keeps_its_speed_up_but_is_not_recommended(tmp_path):
+    finding = Finding(variant="static", cause="wrong_gradient", message="m", wrong=True)
+    result = result_with(tmp_path, findings=lambda plan: [finding])
+    assert result.verdicts["mlp"].recommended == "hybridized"
+    assert row(result, "static").wrong
+    assert row(result, "static").speedup > 2
+
+
+def test_failures_count_apart_and_the_next_variant_stands_in(tmp_path):
+    crashed = {"status": "crashed", "losses": [], "turns": 0}
+    result = result_with(tmp_path, lambda name, seed: crashed if name == "imperative" else {})
+    failed = row(result, "imperative")
+    assert (failed.failed_runs, failed.nan_runs) == (5, 0)
+    assert failed[["throughput", "speedup", "final_loss", "nan_rate"]].isna().all()
+    assert row(result, "static").speedup == pytest.approx(1.25, rel=0.01)
+    assert "hybridized stands in" in result.verdicts["mlp"].sentence
+
+
+def test_an_emulated_variant_has_no_speed_up_or_rank(tmp_path):
+    result = result_with(
+        tmp_path, lambda name, seed: {"emulated": True, "seconds": 1e-4} if name == "amp" else {}, ["imperative", "amp"]
+    )
+    assert row(result, "amp").emulated
+    assert row(result, "amp").throughput > 1e5
+    assert pd.isna(row(result, "amp").speedup)
+    assert result.verdicts["mlp"].recommended == "imperative"
+
+
+def test_native_amp_is_also_measured_against_its_own_mode(tmp_path):
+    result = result_with(
+        tmp_path, lambda name, seed: {"seconds": 0.005} if name == "amp" else {}, ["imperative", "hybridized", "amp"]
+    )
+    assert row(result, "amp").speedup == pytest.approx(4, rel=0.01)
+    assert row(result, "amp").speedup_over_float32 == pytest.approx(2, rel=0.01)
+
+
+def test_unlike_devices_share_a_speed_up_but_never_a_throughput(tmp_path):
+    result = result_with(
+        tmp_path,
+        lambda name, seed: {"seconds": SECONDS[name] / 10} if seed >= 3 else {},
+        slot=lambda plan: Slot(name="fast" if plan.seed >= 3 else "slow"),
+    )
+    assert row(result, "static").device == "cpu: slow"
+    assert row(result, "static").throughput == pytest.approx(4000, rel=0.01)
+    assert row(result, "static").speedup == pytest.approx(2.5, rel=0.01)
+    assert "unlike devices" in result.warnings[0]
+
+
+def test_setup_is_paid_back_by_faster_steps(tmp_path):
+    result = result_with(tmp_path, lambda name, seed: {"setup_seconds": 1.1 if name == "hybridized" else 0.1})
+    assert row(result, "hybridized").payback_steps == pytest.approx(100, abs=2)
