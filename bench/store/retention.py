@@ -1,0 +1,50 @@
+"""The results that one suite has left in a folder, and the removal of old ones."""
+
+import contextlib
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench.errors import UserError
+from bench.store.files import slug
+from bench.store.folder import Folder
+
+
+def results_of(suite: Path, root: Path) -> list[Folder]:
+    """Newest first. Whatever is in doubt is left out: links, renamed folders, and manifests that cannot be read."""
+    given_name = re.compile(rf"\d{{8}}T\d{{6}}Z-{re.escape(slug(suite.stem))}(-\d+)?")
+    found = []
+    for path in root.iterdir():
+        if given_name.fullmatch(path.name) and not path.is_symlink():
+            folder = Folder(path)
+            with contextlib.suppress(UserError, PermissionError):
+                source = folder.manifest.suite_path
+                if source and os.path.realpath(source) == os.path.realpath(suite):
+                    found.append(folder)
+    return sorted(found, key=lambda folder: (folder.manifest.created, folder.path.name), reverse=True)
+
+
+def prune(suite: Path, root: Path, keep: int, current: Path) -> Iterator[Path]:
+    """Remove what is older than the suite's newest `keep` finished results, and yield each folder removed."""
+    finished = 0
+    for folder in results_of(suite, root):
+        if finished < keep:
+            finished += not folder.read().missing
+        elif not folder.path.samefile(current):
+            try:
+                with folder.locked():
+                    _empty(folder.path)
+            except UserError:  # It is being resumed.
+                continue
+            # Only now, because NFS cannot remove a folder while a file in it is open.
+            shutil.rmtree(folder.path)
+            yield folder.path
+
+
+def _empty(path: Path) -> None:
+    """The bulk goes first, so that a removal cut short leaves a result for the next one to find."""
+    for inner in path.iterdir():
+        if inner.is_dir() and not inner.is_symlink():
+            shutil.rmtree(inner)
