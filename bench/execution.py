@@ -15,8 +15,9 @@ from bench.cluster import hardware, messages
 from bench.cluster.session import Session
 from bench.data import decode
 from bench.errors import Unfinished, UserError
+from bench.match.outcome import Outcome
 from bench.store.folder import SUITE, Folder, check_free, new_folder
-from bench.store.records import Manifest, MatchRecord, WorkloadEntry
+from bench.store.records import Manifest, WorkloadEntry
 from bench.suite import dependencies
 from bench.suite.load import load_suite
 from bench.suite.plan import MatchPlan, Suite
@@ -25,13 +26,13 @@ from bench.suite.plan import MatchPlan, Suite
 class Observer:
     """Told what happens. This one does nothing with it."""
 
-    def begin(self, folder: Path, plans: Sequence[MatchPlan]) -> None: ...
+    def begin(self, folder: Path, matches: Sequence[tuple[str, int]]) -> None: ...
 
     def notice(self, text: str) -> None: ...
 
     def running(self, shares: dict[tuple[str, int], float]) -> None: ...
 
-    def done(self, record: MatchRecord) -> None: ...
+    def done(self, outcome: Outcome) -> None: ...
 
 
 def manifest_of(suite: Suite) -> Manifest:
@@ -111,13 +112,13 @@ class Execution:
     def _run(self, session: Session, folder: Folder, plans: list[MatchPlan]) -> None:
         workloads = {plan.workload.name: plan.workload for plan in plans}
         order = messages.RunMatches(plans, {name: dependencies.model_files(w) for name, w in workloads.items()})
-        self.observer.begin(folder.path, plans)
+        self.observer.begin(folder.path, [plan.key for plan in plans])
         try:
             for event in session.events(order):
                 match event:
                     case messages.Done(outcome):
                         folder.save(outcome.record, outcome.log)
-                        self.observer.done(outcome.record)
+                        self.observer.done(outcome)
                     case messages.Running(shares):
                         self.observer.running(shares)
                     case messages.Notice(text):

@@ -34,6 +34,7 @@ def test_the_page_opens_offline_sorts_filters_and_draws(tmp_path):
     with opened(tmp_path / "report.html") as page:
         assert page.locator("h2").all_inner_texts()[:4] == ["Verdict", "Throughput", "Final loss", "NaN incidence"]
         assert page.locator(".card h3").first.inner_text() == f"{HOSTILE}[batch_size=8]"
+        assert page.locator(".card code").first.inner_text() == HOSTILE
         assert page.locator(".heat .cell").all_inner_texts().count("5 of 5") == 1
 
         table = page.locator("table.sortable").first

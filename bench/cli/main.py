@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import typer
 
-from bench.cli import doctor, results, run
+from bench.cli import doctor, results, run, scheduled, submit
 from bench.cli.status import Status
 from bench.errors import Unfinished, UserError
 from bench.text import printable
@@ -23,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, run.resume, results.report, doctor.doctor):
+for command in (run.run, run.resume, results.report, submit.submit, submit.fetch, scheduled.scheduled, doctor.doctor):
     app.command()(command)
 
 

@@ -12,8 +12,7 @@ from rich.console import Console
 from rich.text import Text
 
 from bench.execution import Observer
-from bench.store.records import MatchRecord
-from bench.suite.plan import MatchPlan
+from bench.match.outcome import Outcome
 from bench.text import count, printable
 
 Key = tuple[str, int]
@@ -72,9 +71,9 @@ class Progress(Observer):
         if not self._bar.disable:
             self._bar.stop()
 
-    def begin(self, folder: Path, plans: Sequence[MatchPlan]) -> None:
-        self._forecast, self._total = Forecast([plan.key for plan in plans]), len(plans)
-        self.notice(f"Running {count(len(plans), 'match', 'matches')} into {folder}")
+    def begin(self, folder: Path, matches: Sequence[Key]) -> None:
+        self._forecast, self._total = Forecast(matches), len(matches)
+        self.notice(f"Running {count(len(matches), 'match', 'matches')} into {folder}")
         self._update()
 
     def notice(self, text: str) -> None:
@@ -89,7 +88,8 @@ class Progress(Observer):
                 f"[{state}] " + ", ".join(f"{name} seed {seed}: {share:.0%}" for (name, seed), share in shares.items())
             )
 
-    def done(self, record: MatchRecord) -> None:
+    def done(self, outcome: Outcome) -> None:
+        record = outcome.record
         self._forecast.done((record.workload, record.seed), record.seconds)
         state = self._update()
         if self._bar.disable:

@@ -26,6 +26,7 @@ def option(metavar: str, explanation: str) -> Any:
 Address = Annotated[
     str | None, option("RAY", "An existing Ray cluster, as HOST:PORT. Default: RAY_ADDRESS, else a Ray of its own.")
 ]
+Out = Annotated[Path | None, option("DIR", "Where to write. Default: results/<UTC time>-<suite>.")]
 ResultFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A result.", show_default=False)]
 
 
@@ -34,7 +35,7 @@ def run(
         Path | None,
         typer.Argument(metavar="[SUITE]", help="A TOML file. With no file, --model or --data, the default suite."),
     ] = None,
-    out: Annotated[Path | None, option("DIR", "Where to write. Default: results/<UTC time>-<suite>.")] = None,
+    out: Out = None,
     address: Address = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the suite and list its matches.")] = False,
     fail_on: FailOn = "",

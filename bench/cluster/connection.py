@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,14 +11,13 @@ import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import bench
-from bench.cluster import hardware
+from bench.cluster import environment, hardware, slot
 from bench.cluster.messages import Connect
 from bench.errors import Unfinished
 from bench.suite.plan import Settings
 
 # Only plans and records pass through the object store of an embedded Ray.
 _OBJECT_STORE_BYTES = 2 << 30
-TOKEN_HELP = "Set RAY_AUTH_TOKEN, or RAY_AUTH_TOKEN_PATH, to the cluster's token."
 
 
 @dataclass
@@ -28,8 +26,7 @@ class Cluster:
     scratch: Path
     """The driver's, which holds the data that it decoded."""
     embedded: bool
-    folders: dict[str, str] = field(default_factory=dict)
-    """The scratch folder on each node that has been used."""
+    used_nodes: set[str] = field(default_factory=set)
     actors: list[Any] = field(default_factory=list)
 
     @staticmethod
@@ -43,20 +40,14 @@ class Cluster:
         for actor in self.actors:
             ray.kill(actor)
         alive = {node["NodeID"] for node in self.nodes()}
-        remove = ray.remote(num_cpus=0)(_remove)
-        removals = [
-            remove.options(**on_node(node)).remote(folder) for node, folder in self.folders.items() if node in alive
-        ]
+        remove = ray.remote(num_cpus=0)(slot.remove_scratch)
+        removals = [remove.options(**on_node(node)).remote(self.scratch) for node in self.used_nodes & alive]
         if removals:
             ray.wait(removals, num_returns=len(removals), timeout=8)
 
 
 def on_node(node_id: str) -> dict[str, Any]:
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node_id, soft=False)}
-
-
-def _remove(folder: str) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
 
 
 def connect(request: Connect, ray_folder: Path) -> Cluster:
@@ -78,8 +69,8 @@ def connect(request: Connect, ray_folder: Path) -> Cluster:
     try:
         ray.init(request.address, runtime_env=None if "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ else code, **common)
     except Exception as error:
-        if re.search(r"auth|token", f"{type(error).__name__} {error}", re.IGNORECASE):
-            raise Unfinished(f"The cluster at {request.address} refused the connection. {TOKEN_HELP}") from None
+        if refused := environment.refusal(request.address, error):
+            raise refused from None
         hint = "`--address` works on a node of the cluster; from elsewhere, use `matchbench submit`."
         raise Unfinished(f"Cannot join the cluster at {request.address}: {str(error).strip()[:400]} {hint}") from None
     return Cluster(request.settings, request.scratch, embedded=False)

@@ -5,12 +5,12 @@ import re
 from typing import Any
 
 import ray
-from ray.util.placement_group import placement_group, remove_placement_group
+from ray.util.placement_group import placement_group, placement_group_table, remove_placement_group
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from bench.cluster import slot
 from bench.cluster.connection import Cluster
-from bench.cluster.slot import Opened
+from bench.match.channel import HostFacts
 from bench.suite.plan import MatchPlan
 from bench.text import count
 
@@ -51,7 +51,7 @@ class Crew:
         self.state = "placing"
         self.awaited: list[Any] = [self._group.ready()]
         self.actors: list[Any] = []
-        self.opened: list[Opened] = []
+        self.facts: list[HostFacts] = []
         self.plan: MatchPlan | None = None
 
     def open(self) -> None:
@@ -61,6 +61,7 @@ class Crew:
             cpus, gpus = self._resources["CPU"], self._resources.get("GPU", 0)
             self.actors.append(slot.create(num_cpus=cpus, num_gpus=gpus, scheduling_strategy=strategy))
         cluster.actors += self.actors
+        cluster.used_nodes.update(placement_group_table(self._group)["bundles_to_node_id"].values())
         self.state = "opening"
         self.awaited = [actor.open.remote(cluster.settings, cluster.scratch, cluster.embedded) for actor in self.actors]
 

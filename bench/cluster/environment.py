@@ -2,9 +2,12 @@
 
 import ipaddress
 import os
+import re
 import secrets
 from pathlib import Path
 from urllib.parse import urlsplit
+
+from bench.errors import Unfinished
 
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -64,3 +67,11 @@ def is_loopback(address: str) -> bool:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def refusal(address: str, error: Exception) -> Unfinished | None:
+    """The error to show, if this one means that the token was missing or wrong."""
+    if not re.search(r"authenticat|unauthorized|forbidden|token", f"{type(error).__name__} {error}", re.IGNORECASE):
+        return None
+    fix = "Set RAY_AUTH_TOKEN, or RAY_AUTH_TOKEN_PATH, to the cluster's token."
+    return Unfinished(f"The cluster at {address} refused the connection. {fix}")

@@ -19,15 +19,15 @@ def examine(cluster: Cluster, emit: Callable[[Event], None]) -> list[str]:
         gpus = min(1, int(free.get(node["NodeID"], {}).get("GPU", 0)))
         actor = slot.create(num_cpus=0, num_gpus=gpus, **on_node(node["NodeID"]))
         cluster.actors.append(actor)
+        cluster.used_nodes.add(node["NodeID"])
         asked.append((node, actor.open.remote(cluster.settings, cluster.scratch, cluster.embedded)))
     for node, answer in asked:
         name = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
         try:
-            opened = ray.get(answer, timeout=_ANSWER_SECONDS)
+            facts = ray.get(answer, timeout=_ANSWER_SECONDS)
         except ray.exceptions.RayError as error:
             lines = str(getattr(error, "cause", None) or error).strip().splitlines()
             emit(NodeReport(name, node["Resources"], problem=lines[-1] if lines else type(error).__name__))
         else:
-            cluster.folders[node["NodeID"]] = opened.scratch
-            emit(NodeReport(name, node["Resources"], opened.facts.slot, opened.facts.versions))
+            emit(NodeReport(name, node["Resources"], facts.slot, facts.versions))
     return []

@@ -121,10 +121,8 @@ class _Scheduler:
             results[0].record.attempts = self._losses[crew.plan.key] + 1
             self.emit(Done(results[0]))
         else:
-            crew.opened, self._failed_openings = results, 0
-            for opened in results:
-                slot = opened.facts.slot
-                self.cluster.folders[slot.node_id] = opened.scratch
+            crew.facts, self._failed_openings = results, 0
+            for slot in (facts.slot for facts in crew.facts):
                 if slot.gpu_problem:
                     self._say_once(
                         f"The GPU on {slot.node} is NOT used, and its matches run on the CPU: {slot.gpu_problem}."

@@ -22,8 +22,8 @@ class Shipping:
     def supply(self, crew: Crew, workload: Workload) -> None:
         if self._cluster.embedded:
             return
-        for actor, opened in zip(crew.actors, crew.opened, strict=True):
-            node = opened.facts.slot.node_id
+        for actor, facts in zip(crew.actors, crew.facts, strict=True):
+            node = facts.slot.node_id
             for name, source in self._needs(workload):
                 if (node, name) not in self._delivered:
                     _send(actor, name, source)

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 import socket
 import tempfile
 from dataclasses import dataclass, replace
@@ -22,21 +23,23 @@ from bench.store.records import Slot
 from bench.suite.plan import MatchPlan, Settings
 
 
-@dataclass(frozen=True)
-class Opened:
-    facts: HostFacts
-    scratch: str
+def _node_scratch(drivers: Path) -> Path:
+    return Path(tempfile.gettempdir(), f"{drivers.name}-{ray.get_runtime_context().get_node_id()[:8]}")
+
+
+def remove_scratch(drivers: Path) -> None:
+    shutil.rmtree(_node_scratch(drivers), ignore_errors=True)
 
 
 class SlotActor:
-    def open(self, settings: Settings, scratch: Path, embedded: bool) -> Opened:
+    def open(self, settings: Settings, scratch: Path, embedded: bool) -> HostFacts:
         if home := os.environ.pop("MATCHBENCH_HOME", None):
             os.environ["HOME"] = home
         node_id = ray.get_runtime_context().get_node_id()
         if embedded:
             paths = NodePaths(scratch)
         else:
-            own = Path(tempfile.gettempdir(), f"{scratch.name}-{node_id[:8]}")
+            own = _node_scratch(scratch)
             own.mkdir(mode=0o700, exist_ok=True)
             paths = NodePaths(own, own / "files")
         gpu = next(map(str, ray.get_gpu_ids()), None)
@@ -55,7 +58,7 @@ class SlotActor:
                 self._host.close()
         if gpu is None or slot.gpu_problem:
             self._start(paths, slot, settings)
-        return Opened(self._host.facts, str(paths.scratch))
+        return self._host.facts
 
     def _start(self, paths: NodePaths, slot: Slot, settings: Settings) -> None:
         # MXNet needs several threads to keep a GPU busy, so a GPU's slot is pinned only on request.

@@ -2,9 +2,10 @@
 
 import hashlib
 import math
+from functools import partial
 from pathlib import Path
 
-from bench.data import built_in
+from bench.data import built_in, npz, scenes
 from bench.data.batches import Batches
 from bench.data.dataset import Dataset, Writer, cached, count_classes
 from bench.errors import UserError
@@ -15,25 +16,31 @@ from bench.suite.workload import DEFAULT_BATCH_SIZE, Workload
 def cache_key(workload: Workload) -> str:
     """Equal for workloads that can share one decoded copy."""
     source = workload.data.model_dump_json(exclude={"size"}) if workload.data else workload.model.name
+    if workload.data and workload.model.task != "classification":
+        source += f"{workload.model.task} {workload.data.size}"  # Boxes and masks are decoded at their final size.
     return hashlib.sha256(source.encode()).hexdigest()[:16]
 
 
 def needs_engine(workload: Workload) -> bool:
     """Whether only a worker can decode it."""
-    return workload.data is None
+    return workload.data is None or workload.data.on_nodes
 
 
 def decode(workload: Workload, cache: Path) -> Dataset:
     source = workload.data
     assert source is not None
-    return cached(cache / cache_key(workload), source.name, lambda writer: _fill(writer, source))
+    task = workload.model.task
+    fill = partial(_fill, source=source) if task == "classification" else partial(scenes.fill, source=source, task=task)
+    return cached(cache / cache_key(workload), source.path or source.name, fill)
 
 
 def _fill(writer: Writer, source: Source) -> None:
     if source.name == "digits":
         built_in.digits(writer)
-    else:
+    elif source.name == "synthetic":
         built_in.synthetic(writer, source)
+    else:
+        npz.read(writer, source)
 
 
 def check(workload: Workload, dataset: Dataset) -> None:

@@ -36,7 +36,7 @@ def suits_log_scale(lines: Sequence[dict[str, Any]]) -> bool:
 
 def loss_curves(workloads: Sequence[WorkloadResult], styles: dict[str, dict[str, Any]]) -> dict[str, Chart]:
     runs = sum(len(variant.runs) for workload in workloads for variant in workload.variants)
-    most = max(20, min(300, _POINTS_ON_A_PAGE // max(runs, 1)))
+    most = max(20, min(100, _POINTS_ON_A_PAGE // max(runs, 1)))
     charts = {}
     for workload in workloads:
         lines = [

@@ -45,7 +45,7 @@ def styles(names: Iterable[str]) -> dict[str, dict[str, Any]]:
 
 def _prose(text: str) -> Markup:
     """Escaped, with `names` set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(printable(text))))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(printable(text)))))
 
 
 @cache

@@ -39,6 +39,11 @@ def digest(path: str) -> str:
     return total.hexdigest()[:16]
 
 
+def shipped_files(workload: Workload) -> list[str]:
+    """What a job needs a copy of."""
+    return _files_below(all_files(workload))
+
+
 def all_files(workload: Workload) -> list[str]:
     return [*model_files(workload), *(workload.data.files() if workload.data else [])]
 

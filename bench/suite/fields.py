@@ -44,15 +44,9 @@ class Table(BaseModel):
 
     model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, protected_namespaces=())
 
-    @classmethod
-    def expand(cls, value: Any) -> Any:
-        """The table that a shorthand stands for."""
-        return value
-
     @model_validator(mode="before")
     @classmethod
     def _check_keys(cls, value: Any) -> Any:
-        value = cls.expand(value)
         return canonical_keys(value, cls.model_fields) if isinstance(value, dict) else value
 
 

@@ -1,0 +1,96 @@
+"""Submits a suite, and turns what its job prints into a result on this machine."""
+
+import json
+import secrets
+import shutil
+import tempfile
+from collections import deque
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from bench.cluster.jobs import Jobs
+from bench.errors import Unfinished, UserError
+from bench.execution import Execution, manifest_of
+from bench.match.outcome import Outcome
+from bench.store.files import slug
+from bench.store.folder import SUITE, Folder, new_folder
+from bench.store.records import Manifest, MatchRecord
+from bench.submission import lines
+from bench.suite import dependencies
+from bench.suite.plan import Suite
+
+# Ray refuses a larger upload.
+MOST_BYTES = 500 << 20
+_FILES = "files"
+
+
+def submit(jobs: Jobs, suite: Suite) -> str:
+    """Returns the job's name."""
+    files = {file for entry in suite.entries for file in dependencies.shipped_files(entry.workload)}
+    if (size := sum(Path(file).stat().st_size for file in files)) > MOST_BYTES:
+        cause = f"its files take {size >> 20:,} MB, and Ray Jobs carries at most {MOST_BYTES >> 20}"
+        raise UserError(suite.path or suite.name, cause, "Put the data on the nodes, and set data.on_nodes = true.")
+    resolved = suite.resolved()
+    header = {"manifest": manifest_of(suite).model_dump(mode="json"), "suite": tomli_w.dumps(resolved)}
+    name = f"matchbench-{slug(suite.name).replace('=', '-')}-{secrets.token_hex(4)}"
+    with tempfile.TemporaryDirectory(prefix="matchbench-") as scratch:
+        folder = Path(scratch)
+        for file in files:
+            copy = folder / f"{_FILES}{file}"
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+        copied = files | {str(parent) for file in files for parent in Path(file).parents}
+        (folder / SUITE).write_text(tomli_w.dumps(resolved | {"workload": _relocated(resolved["workload"], copied)}))
+        (folder / lines.HEADER).write_text(json.dumps(header))
+        jobs.submit(name, "bench.submission.job", folder)
+    return name
+
+
+def _relocated(value: Any, copied: set[str]) -> Any:
+    """With each path that was copied pointing at its copy."""
+    if isinstance(value, dict):
+        return value if value.get("on_nodes") else {key: _relocated(item, copied) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_relocated(item, copied) for item in value]
+    return f"{_FILES}{value}" if isinstance(value, str) and value in copied and value != "/" else value
+
+
+def fetch(jobs: Jobs, name: str, execution: Execution, out: Path | None) -> None:
+    """Follow the job to its end, saving each match as it comes. Sets `execution.folder`."""
+    observer = execution.observer
+    other: deque[str] = deque(maxlen=10)
+    problems: list[Exception] = []
+
+    def on_line(line: str) -> None:
+        match lines.heard(line):
+            case ("header", header):
+                manifest = Manifest.model_validate(header["manifest"])
+                folder = Folder(out or new_folder(Path("results"), manifest.suite))
+                held.enter_context(folder.locked())
+                folder.create(manifest, header["suite"])
+                execution.folder = folder
+                observer.begin(folder.path, folder.read().missing)
+            case ("done", [text, log]) if execution.folder:
+                outcome = Outcome(MatchRecord.model_validate_json(text), log)
+                execution.folder.save(outcome.record, outcome.log)
+                observer.done(outcome)
+            case ("running", shares):
+                observer.running({(workload, seed): share for workload, seed, share in shares})
+            case ("notice", text):
+                observer.notice(text)
+            case ("bad_input", parts):
+                problems.append(UserError(*parts))
+            case ("unfinished", text):
+                problems.append(Unfinished(text))
+            case _:
+                other.append(line)
+
+    with ExitStack() as held:
+        ending = jobs.follow(name, on_line)
+    if problems:
+        raise problems[0]
+    if not execution.folder or execution.folder.read().missing:
+        raise Unfinished("\n".join([f"The job {name} ended early. {ending.splitlines()[0]}", *other]).rstrip())
