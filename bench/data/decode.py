@@ -5,7 +5,7 @@ import math
 from functools import partial
 from pathlib import Path
 
-from bench.data import built_in, npz, scenes
+from bench.data import built_in, files, scenes
 from bench.data.batches import Batches
 from bench.data.dataset import Dataset, Writer, cached, count_classes
 from bench.errors import UserError
@@ -40,7 +40,7 @@ def _fill(writer: Writer, source: Source) -> None:
     elif source.name == "synthetic":
         built_in.synthetic(writer, source)
     else:
-        npz.read(writer, source)
+        files.fill(writer, source)
 
 
 def check(workload: Workload, dataset: Dataset) -> None:

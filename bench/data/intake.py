@@ -1,0 +1,94 @@
+"""What every reader shares: opening files, the limits, and the `rows` and `shape` options."""
+
+import gzip
+import math
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, cast
+
+from bench.data.dataset import Array, Writer
+from bench.errors import UserError
+from bench.suite.source import Source
+
+CHUNK_BYTES = 16 << 20
+MAX_FILE_BYTES = 1 << 40
+MAX_ROW_VALUES = 1 << 26
+PIXEL_SCALE = 1 / 255
+Chunk = tuple[Array, Array]
+
+
+@dataclass(frozen=True)
+class Part:
+    """The files of one split."""
+
+    split: str
+    path: Path
+    labels: Path | None = None
+
+    @property
+    def labels_key(self) -> str:
+        return "data.labels" if self.split == "train" else "data.test_labels"
+
+
+class Intake:
+    def __init__(self, writer: Writer, source: Source) -> None:
+        self.writer, self.source, self.facts = writer, source, writer.facts
+
+    def wanted(self, rows: int) -> int:
+        return min(rows, self.source.rows or rows)
+
+    def take(self, part: Part, chunks: Iterable[Chunk]) -> int:
+        """Store chunks of inputs and labels until the split has its `rows`. Returns how many rows that added."""
+        before, most = self.writer.rows(part.split), self.source.rows
+        self.writer.place = part.path
+        for inputs, labels in chunks:
+            room = most - self.writer.rows(part.split) if most else None
+            self.writer.append([self._shaped(inputs[:room], part.path)], [labels[:room]], part.split)
+            if self.writer.rows(part.split) == most:
+                break
+        return self.writer.rows(part.split) - before
+
+    def _shaped(self, inputs: Array, place: Path) -> Array:
+        shape, values = self.source.shape, math.prod(inputs.shape[1:])
+        if shape and math.prod(shape) != values:
+            cause = f"a row has {values:,} values, but shape = {list(shape)} takes {math.prod(shape):,}"
+            raise UserError(place, cause, "Correct data.shape. To resize images, use data.size.")
+        return inputs.reshape(len(inputs), *shape) if shape else inputs
+
+    def note(self, part: Part, what: str, how: Iterable[str] = ()) -> None:
+        """Tell the user how a file was read."""
+        role = " for testing" if part.split == "test" else ""
+        details = "; ".join(how)
+        self.facts.notes.append(f"Read {what}{role} from {part.path.name}{f': {details}' if details else ''}.")
+
+
+def rows_per_chunk(place: object, shape: Iterable[int], item_bytes: int) -> int:
+    values = math.prod(shape)
+    if not 0 < values <= MAX_ROW_VALUES:
+        raise UserError(place, f"a row has {values:,} values, and must have from 1 to {MAX_ROW_VALUES:,}")
+    return max(1, CHUNK_BYTES // (values * item_bytes))
+
+
+def dimensions(shape: Iterable[int]) -> str:
+    return "x".join(map(str, shape))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[IO[bytes]]:
+    """The file's bytes, unpacked if it is gzipped."""
+    try:
+        if not path.is_file():
+            raise UserError(path, "not a regular file" if path.exists() else "no such file")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UserError(path, f"a data file may be at most {MAX_FILE_BYTES >> 40} TB", "Use a part of it.")
+        file = path.open("rb")
+    except OSError as error:
+        raise UserError(path, f"cannot read it: {error.strerror}") from None
+    with file:
+        try:
+            yield cast(IO[bytes], gzip.GzipFile(fileobj=file)) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise UserError(path, f"the gzip file is damaged: {error}", "Copy or download it again.") from None
