@@ -1,10 +1,11 @@
 """The system libraries that MXNet's wheels need and do not ship.
 
 Run it to check that MXNet loads; or with a command, to run that command where it will.
+With --cuda it checks the CUDA build's libraries, which takes no GPU; --cuda-wheels names the wheels that hold them.
 """
 
 import ctypes.util
-import importlib.util
+import importlib.metadata
 import os
 import platform
 import re
@@ -19,11 +20,17 @@ _PACKAGES = {
     "libgomp": ("libgomp1", "libgomp"),
     "libstdc++": ("libstdc++6", "libstdc++"),
     "libgfortran": ("libgfortran5", "libgfortran"),
+    "libz": ("zlib1g", "zlib"),
     "libarmpl_lp64_mp": ("libopenblas0", "openblas-serial"),
     "libamath": ("liblapacke", "lapack"),
 }
 # The aarch64 wheel links to Arm Performance Libraries. These offer the same functions.
 _ARM_STAND_INS = {"libarmpl_lp64_mp.so": "openblas", "libamath.so": "lapacke", "libastring.so": "m"}
+# Each of NVIDIA's wheels that the CUDA build needs, and its folder under nvidia/.
+CUDA_WHEELS = {
+    f"nvidia-{folder.replace('_', '-')}-cu11": folder
+    for folder in "cublas cuda_nvrtc cuda_runtime cudnn cufft curand cusolver cusparse nccl nvtx".split()  # noqa: SIM905
+}
 
 
 def explain(error: str) -> str:
@@ -35,21 +42,36 @@ def explain(error: str) -> str:
         debian, fedora = _PACKAGES[missing[1]]
         return f"{missing[1]} is missing. Install it: `apt-get install {debian}`, or `dnf install {fedora}`."
     if missing[1] == "libcuda":
-        return "libcuda is missing. The CUDA build of MXNet needs NVIDIA's driver; without a GPU, use `make setup`."
+        return "libcuda is missing. The CUDA build of MXNet needs NVIDIA's driver; without a GPU, use `make setup-cpu`."
+    if missing[1].startswith(("libcu", "libnv", "libnccl")):
+        return f"{missing[1]} is missing. `make setup-gpu` installs the CUDA libraries."
     return f"{missing[1]} is missing ({error})."
+
+
+def _installed(distribution: str, path: str = "") -> Path | None:
+    """Where a distribution keeps `path`, if it is installed."""
+    try:
+        return Path(str(importlib.metadata.distribution(distribution).locate_file(path)))
+    except importlib.metadata.PackageNotFoundError:
+        return None
+
+
+def cuda_folders() -> dict[str, Path]:
+    """The folders of NVIDIA's wheels, by name. The CPU build has none, whatever other packages have brought."""
+    if not _installed("mxnet-cu117"):
+        return {}
+    return {name: folder for wheel, name in CUDA_WHEELS.items() if (folder := _installed(wheel, f"nvidia/{name}"))}
 
 
 def library_path() -> dict[str, str]:
     """LD_LIBRARY_PATH for a process that imports MXNet, if it needs one."""
-    folders = []
-    if nvidia := importlib.util.find_spec("nvidia"):
-        # The CUDA wheel searches only its own folder, and NVIDIA's wheels each have theirs.
-        folders += [str(lib) for root in nvidia.submodule_search_locations or () for lib in Path(root).glob("*/lib")]
-    if platform.machine() == "aarch64":
-        folders.append(str(_arm_links()))
-    if not folders:
+    # The CUDA wheel searches only its own folder, and NVIDIA's wheels each have theirs.
+    # They go first, because a CUDA 12 on the user's path has some libraries of the same names.
+    cuda = [str(folder / "lib") for folder in cuda_folders().values()]
+    arm = [str(_arm_links())] if platform.machine() == "aarch64" else []
+    if not cuda and not arm:
         return {}
-    return {"LD_LIBRARY_PATH": ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *sorted(folders)]))}
+    return {"LD_LIBRARY_PATH": ":".join(filter(None, [*cuda, os.environ.get("LD_LIBRARY_PATH"), *arm]))}
 
 
 def _arm_links() -> Path:
@@ -68,7 +90,47 @@ def _arm_links() -> Path:
     return folder
 
 
+def cuda_libraries() -> dict[str, str | None]:
+    """Each library that the CUDA build needs, and where the loader finds it. ldd's own failure is an OSError."""
+    files = [_installed("mxnet-cu117", "mxnet/libmxnet.so")]
+    if cudnn := cuda_folders().get("cudnn"):
+        # cuDNN opens its parts only at the first convolution.
+        files += sorted(cudnn.glob("lib/libcudnn_*.so.*"))
+    command = ["ldd", *map(str, files)]
+    answer = subprocess.run(command, env=os.environ | library_path(), capture_output=True, text=True, check=False)
+    if answer.returncode:
+        raise OSError(" ".join((answer.stderr or answer.stdout).split()))
+    found = re.findall(r"^\s*(\S+) => (?:not found|(.+) \(0x)", answer.stdout, re.MULTILINE)
+    return {name: path or None for name, path in found}
+
+
+def _cuda_problems() -> list[str]:
+    if not _installed("mxnet-cu117"):
+        return ["The CUDA build of MXNet is not installed: run `make setup-gpu`."]
+    if _installed("mxnet"):
+        return ["Both builds of MXNet are installed: run `make setup-gpu` or `make setup-cpu`."]
+    try:
+        libraries = cuda_libraries()
+    except OSError as error:
+        return [f"The libraries cannot be listed: {error}"]
+    missing = [name for name, path in libraries.items() if not path]
+    print(
+        f"Found {len(libraries) - len(missing)} of the {len(libraries)} libraries that the CUDA build of MXNet needs."
+    )
+    if "libcuda.so.1" in missing:
+        # No failure: an image, or a cluster's login node, is often set up without a driver.
+        print("libcuda.so.1 is missing. It comes with NVIDIA's driver; MXNet will load only where that is installed.")
+    return [explain(f"{name}: cannot open shared object file") for name in missing if name != "libcuda.so.1"]
+
+
 def main() -> int:
+    if sys.argv[1:] == ["--cuda-wheels"]:
+        print(*CUDA_WHEELS)
+        return 0
+    if sys.argv[1:] == ["--cuda"]:
+        problems = _cuda_problems()
+        sys.stderr.writelines(f"{problem}\n" for problem in problems)
+        return 1 if problems else 0
     if sys.argv[1:]:
         return subprocess.call(sys.argv[1:], env=os.environ | library_path())
     check = subprocess.run(
