@@ -43,7 +43,7 @@ class Cluster:
         remove = ray.remote(num_cpus=0)(slot.remove_scratch)
         removals = [remove.options(**on_node(node)).remote(self.scratch) for node in self.used_nodes & alive]
         if removals:
-            ray.wait(removals, num_returns=len(removals), timeout=8)
+            ray.wait(removals, num_returns=len(removals), timeout=30)
 
 
 def on_node(node_id: str) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from bench.errors import Unfinished
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LONGEST_TEMP_DIR = 36
-_GOODBYE_SECONDS = 10
+_GOODBYE_SECONDS = 35
 
 
 def main(descriptor: int) -> None:

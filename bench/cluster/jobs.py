@@ -55,11 +55,14 @@ class Jobs:
 
     def submit(self, name: str, module: str, folder: Path) -> None:
         """Run `python -m module` in a copy of `folder`, with this very code."""
+        from ray._private.ray_constants import WORKER_PROCESS_SETUP_HOOK_ENV_VAR
+
         settings = {
             "working_dir": str(folder),
             "py_modules": [str(Path(bench.__file__).parent)],
             "excludes": ["__pycache__"],
-            "worker_process_setup_hook": f"{__name__}.{note_interpreter.__name__}",
+            # The public key for this hook does not reach the worker that starts the job's shell.
+            "env_vars": {WORKER_PROCESS_SETUP_HOOK_ENV_VAR: f"{__name__}.{note_interpreter.__name__}"},
         }
         with self._explained():
             command = f'exec "${{{_INTERPRETER}:-python}}" -P -m {module}'

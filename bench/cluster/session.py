@@ -19,7 +19,7 @@ from bench.cluster.messages import Connect, End, Event, Examine, RunMatches
 from bench.errors import Unfinished, UserError
 from bench.suite.plan import Settings
 
-_CLEAR_UP_SECONDS = 30
+_CLEAR_UP_SECONDS = 90
 
 
 def check_address(address: str, place: str = "--address") -> None:

@@ -19,10 +19,12 @@ from mxnet import gluon
 
 from bench.data.dataset import Dataset
 from bench.data.decode import output_width
-from bench.engine import catalogue, symbols, zoo
+from bench.engine import catalogue, symbols, tasks, zoo
 from bench.engine.operators import as_list
+from bench.engine.tasks import Task
 from bench.errors import UserError, nearest
 from bench.protocol.node import NodePaths
+from bench.protocol.spec import Arrays
 from bench.suite.workload import Workload
 
 
@@ -57,13 +59,15 @@ class Parts:
     """The classic loss operator that ends the graph in symbolic mode."""
     metrics: list[Any] = field(default_factory=list)
     after_step: Callable[[int, dict[str, Any]], None] | None = None
-    retrace_to_predict: bool = False
-    """The network is written to be traced once for training and again for prediction, as GluonCV's detectors are."""
+    task: Task | None = None
 
     def parameters(self) -> dict[str, Any]:
         """In name order, which is the order in which every mode updates them."""
         blocks = [block for block in (self.net, self.loss) if isinstance(block, gluon.Block)]
         return dict(sorted(item for block in blocks for item in block.collect_params().items()))
+
+    def encode(self, inputs: list[Any], labels: list[Any], layout: Arrays) -> tuple[list[Any], list[Any]]:
+        return self.task.encode(inputs[0], labels[0], layout) if self.task else (inputs, labels)
 
     def net_arguments(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
         return (tuple(inputs),) if len(inputs) > 1 and _required(self.net) == 1 else tuple(inputs)
@@ -98,13 +102,17 @@ def build(workload: Workload, module: ModuleType | None, dataset: Dataset, paths
 
     # Gluon numbers its names per process; a manager of our own makes them the same in all.
     with mx.name.NameManager():
+        task = None
         if module:
             net = module.model()
+        elif workload.model.task != "classification":
+            task = tasks.create(workload.model, dataset.facts.classes or 1, dataset.train.inputs[0].shape[-1])
+            net = task.net
         elif workload.model.is_file:
             net = mx.sym.load(str(paths.local(workload.model.name)))
         else:
             net = zoo.build(workload.model, output_width(workload, dataset))
-        head, implied = None, None
+        head, implied = None, task.loss if task else None
         if isinstance(net, mx.sym.Symbol):
             net, head, implied = symbols.without_head(net, place)
             net = symbols.GraphBlock(net, len(dataset.train.inputs), place)
@@ -113,14 +121,27 @@ def build(workload: Workload, module: ModuleType | None, dataset: Dataset, paths
         loss = catalogue.LOSSES[workload.loss.name](**workload.loss.options) if workload.loss else optional("loss")
         if loss is None:
             loss = gluon.loss.SoftmaxCrossEntropyLoss() if implied is None else implied
+        if type(loss) is gluon.loss.PoissonNLLLoss:
+            loss = _PerSample(loss)
     if not callable(loss):
         raise UserError(place, f"loss() returned {type(loss).__name__}", "Return a block, such as gluon.loss.L2Loss().")
     head = workload.symbolic_head or (head if loss is implied else None)
     if workload.symbolic_head and not _is_plain_cross_entropy(loss):
         raise UserError(place, "symbolic_head is SoftmaxOutput, but the loss is not plain softmax cross-entropy")
-    parts = Parts(net, loss, head, as_list(optional("metrics") or []), getattr(module, "after_step", None))
+    parts = Parts(net, loss, head, as_list(optional("metrics") or []), getattr(module, "after_step", None), task)
     _configure(parts.parameters(), workload)
     return parts
+
+
+class _PerSample(gluon.HybridBlock):  # type: ignore[misc]
+    """Alone among Gluon's losses, PoissonNLLLoss returns the batch's mean. This gives that to each sample."""
+
+    def __init__(self, loss: Any) -> None:
+        super().__init__()
+        self.loss = loss
+
+    def hybrid_forward(self, F: Any, output: Any, label: Any) -> Any:
+        return F.broadcast_add(F.zeros_like(F.sum(label, axis=0, exclude=True)), self.loss(output, label))
 
 
 def _is_plain_cross_entropy(loss: Any) -> bool:

@@ -21,6 +21,8 @@ def create(spec: RunSpec, parameters: list[Any]) -> Any:
     if spec.variant.dtype == "float16" or spec.survey.half:
         options.setdefault("multi_precision", True)
     optimizer = mx.optimizer.create(wanted.name, param_dict=dict(enumerate(parameters)), **options)
+    # LARS looks at names to spare biases. Module would supply them, and Trainer would not.
+    optimizer.idx2name = {index: parameter.name for index, parameter in enumerate(parameters)}
     if schedule:
         length = {"max_update": spec.survey.steps} if schedule.name in ("poly", "cosine") else {}
         kind = _Constant if schedule.name == "constant" else SCHEDULES[schedule.name]

@@ -39,7 +39,14 @@ def start_amp(spec: RunSpec, net: Any) -> None:
     if spec.emulated:
         amp_module._cast_symbol_NDArray = _cast_as_on_gpu
         loss_scaler.multi_all_finite = _all_finite
+    amp_module.LossScaler = Scaler
     amp.init("float16", **lists)
+
+
+def scaler() -> "Scaler":
+    """The one that `amp.init` made. AMP scales the gradients of loss operators such as SoftmaxOutput by it."""
+    made: Scaler = amp_module._loss_scaler
+    return made
 
 
 def _cast_as_on_gpu(value: Any, dtype: Any) -> Any:

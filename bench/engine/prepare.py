@@ -9,7 +9,7 @@ from mxnet.gluon.parameter import DeferredInitializationError
 
 from bench.data import decode
 from bench.data.batches import Batches
-from bench.engine import devices, model, operators, rules, sources, starting_weights
+from bench.engine import devices, fitting, model, operators, rules, sources, starting_weights
 from bench.engine.model import Parts
 from bench.engine.operators import Call, Proceed
 from bench.engine.symbols import GraphBlock
@@ -31,6 +31,13 @@ def prepare(request: Prepare, paths: NodePaths) -> Survey:
     parts = model.build(workload, module, dataset, paths)
     batch_size = workload.batch_size or dataset.facts.batch_size or DEFAULT_BATCH_SIZE
     image_size = decode.image_size(workload, dataset)
+    notes = list(dataset.facts.notes)
+    if workload.model.in_zoo and not parts.task and not image_size:
+        shape = Batches(dataset, workload, request.seed, batch_size)[0].inputs[0].shape
+        if image_size := fitting.image_size(parts.net, workload.model.name, shape):
+            notes.append(
+                f"Images were resized to {image_size[0]}x{image_size[1]}, since the model cannot take {shape[2]}x{shape[3]}."
+            )
     batches = Batches(dataset, workload, request.seed, batch_size, image_size)
     batch = batches[0]
     inputs, labels = ([devices.to_device(x, context) for x in side] for side in (batch.inputs, batch.labels))
@@ -38,9 +45,12 @@ def prepare(request: Prepare, paths: NodePaths) -> Survey:
     start = starting_weights.StartingWeights(parts, workload, context)
     if request.device.kind == "cpu":
         operators.install(rules.half_kernels)
+    with context:
+        layout = parts.task.layout(inputs[0]) if parts.task else {}
+        inputs, labels = parts.encode(inputs, labels, layout)
     with context, autograd.record():
-        calls, shape = (_from_graph if request.from_graph else _from_forward_pass)(parts, inputs, labels)
-    weights, notes = start.draw(request.seed, paths)
+        calls, output = (_from_graph if request.from_graph else _from_forward_pass)(parts, inputs, labels)
+    weights, loading = start.draw(request.seed, paths)
     if not any(parameter.grad_req != "null" for parameter in parts.parameters().values()):
         raise UserError(workload.name, "the model has no parameter to train")
 
@@ -50,14 +60,15 @@ def prepare(request: Prepare, paths: NodePaths) -> Survey:
         steps=batches.planned_steps(),
         batch_size=batch_size,
         image_size=image_size,
-        classes=shape[axis] if axis is not None and len(shape) > 1 else None,
+        classes=output[axis] if axis is not None and len(output) > 1 else None,
         class_axis=-1 if axis is None else axis,
         has_graph=isinstance(parts.net, gluon.HybridBlock),
         needs_graph=isinstance(parts.net, GraphBlock) and parts.net.graph.has_control_flow,
         draws=any(map(rules.is_random, calls)),
         looks_up=any(call.op in rules.LOOKUPS for call in calls),
         statistics=tuple({name: None for call in calls for name in _moving_statistics(call) if name in weights}),
-        notes=(*dataset.facts.notes, *notes),
+        layout=layout,
+        notes=(*notes, *loading),
     )
 
 

@@ -75,7 +75,8 @@ class Run:
             devices.to_device(x, self.context, cast if x.dtype.kind == "f" and not indices else None)
             for x, indices in zip(batch.inputs, self._as_indices, strict=True)
         ]
-        return Staged(inputs, [devices.to_device(y, self.context) for y in batch.labels], batch.rows)
+        labels = [devices.to_device(y, self.context) for y in batch.labels]
+        return Staged(*self.parts.encode(inputs, labels, self.spec.survey.layout), batch.rows)
 
     def after_step(self, step: int) -> None:
         assert self.parts.after_step is not None

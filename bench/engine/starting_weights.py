@@ -40,7 +40,7 @@ class StartingWeights:
             # If model() called initialize() itself, its choice is waiting for the shape.
             own = parameter._deferred_init[0] if parameter._deferred_init else parameter.init
             self._initializers[name] = default if own is None else mx.init.create(own)
-            parameter.initialize(mx.init.Zero(), context, force_reinit=True)
+            parameter.initialize(self._initializers[name], context, force_reinit=True)
 
     def draw(self, seed: int, paths: NodePaths) -> tuple[Arrays, list[str]]:
         """In name order, so that the draws do not depend on how the shapes were learnt."""

@@ -1,5 +1,6 @@
 """Models by name: the built-in ones and GluonCV's."""
 
+import importlib
 import sys
 from types import ModuleType
 from typing import Any
@@ -52,4 +53,20 @@ def convnet(classes: int, channels: Any = (16, 32)) -> Any:
 def build(model: Model, classes: int) -> Any:
     if not model.in_zoo:
         return {"mlp": mlp, "convnet": convnet}[model.name](classes, **model.options)  # type: ignore[operator]
-    return gluoncv().model_zoo.get_model(model.name, **{"classes": classes, **model.options})
+    options: dict[str, Any] = {
+        "pretrained": False,
+        "num_classes" if model.name.startswith("hrnet") else "classes": classes,
+    }
+    if model.name.startswith("nasnet"):
+        options["use_aux"] = False  # Its second head would need a loss of its own.
+    net = gluoncv().model_zoo.get_model(model.name, **options | model.options)
+    if isinstance(last := getattr(net, "fc", None), nn.Dense) and last.weight.shape[0] != last._units:
+        # The pruned ResNets take every shape from a table that was made for ImageNet.
+        last.weight._shape, last.bias._shape = (last._units, last.weight.shape[1]), (last._units,)
+    return net
+
+
+def submodule(name: str) -> Any:
+    """By its full name: as attributes, some of the zoo's packages are shadowed by others."""
+    gluoncv()
+    return importlib.import_module(f"gluoncv.model_zoo.{name}")

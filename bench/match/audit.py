@@ -52,10 +52,15 @@ class Audit:
         self._rulings: dict[tuple[str, str], dict[int, Finding]] = {}
 
     def judge(self, runs: Sequence[Run]) -> list[Finding]:
+        task = self.baseline.spec.workload.model.task
         others = [run for run in runs if run is not self.baseline and not run.failure]
         for run in others:
             if run.spec.batch_size != self.baseline.spec.batch_size:
                 run.note = "Weak scaling trains on larger batches, so its losses are not comparable."
+            elif run.spec.variant.workers != self.baseline.spec.variant.workers and task in ("ssd", "segmentation"):
+                run.note = (
+                    "Each rank normalizes this loss over its own rows, so it legitimately differs from one worker's."
+                )
         others = [run for run in others if not run.note]
         later = self._later_steps(others)
         findings: dict[str, Finding] = {}

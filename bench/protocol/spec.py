@@ -34,6 +34,8 @@ class Survey:
     """Whether it has operators that take indices, as Embedding does."""
     statistics: tuple[str, ...] = ()
     """The running statistics that training should move."""
+    layout: Arrays = field(default_factory=dict)
+    """A detector's anchors."""
     notes: tuple[str, ...] = ()
 
     @property

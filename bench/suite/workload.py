@@ -14,6 +14,7 @@ MAX_SEEDS = 10_000
 MAX_STEPS = 10_000_000
 DEFAULT_STEPS = 200
 DEFAULT_BATCH_SIZE = 32
+DEFAULT_OPTIMIZER: Any = {"name": "sgd", "learning_rate": 0.05, "momentum": 0.9}
 
 
 class Workload(Table):
@@ -21,7 +22,7 @@ class Workload(Table):
     model: Model
     data: Source | None = None
     loss: Loss | None = None
-    optimizer: Optimizer = Field({"name": "sgd", "learning_rate": 0.05, "momentum": 0.9}, validate_default=True)
+    optimizer: Optimizer = Field(DEFAULT_OPTIMIZER, validate_default=True)
     schedule: Schedule | None = None
     initializer: Initializer = Field("xavier", validate_default=True)
     params: ExistingPath | None = None
@@ -44,6 +45,15 @@ class Workload(Table):
     stall_timeout: Seconds = 20
     replay_seconds: Annotated[float, Field(ge=0)] | None = None
     memory_limit_mb: Count | None = None
+
+    @field_validator("optimizer", mode="before")
+    @classmethod
+    def _adjust_default(cls, table: Any) -> Any:
+        return (
+            DEFAULT_OPTIMIZER | {key.lower(): value for key, value in table.items()}
+            if isinstance(table, dict) and "name" not in map(str.lower, table)
+            else table
+        )
 
     @field_validator("seeds", mode="before")
     @classmethod
@@ -70,6 +80,8 @@ class Workload(Table):
             raise BadKey("epochs", "give steps or epochs, not both")
         if self.symbolic_head and self.loss and self.loss.name != "softmax_cross_entropy":
             raise BadKey("symbolic_head", f"SoftmaxOutput is softmax cross-entropy, but the loss is {self.loss.name}")
+        if self.model.task != "classification" and (self.loss or self.symbolic_head):
+            raise BadKey("loss" if self.loss else "symbolic_head", f"{self.model.name} trains with a loss of its own")
         return self
 
     def but(self, **changes: Any) -> "Workload":

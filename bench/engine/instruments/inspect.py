@@ -29,7 +29,8 @@ def inspect(run: Run, request: Inspect) -> Tape:
             outputs = step.forward()
             recorder.phase = "loss"
             loss = step.loss(outputs)
-        loss.backward(mx.nd.full(loss.shape, min(run.mode.loss_scale, 1), run.context, loss.dtype))
+        if np.isfinite(loss.asnumpy()).all():
+            loss.backward(mx.nd.full(loss.shape, min(run.mode.loss_scale, 1), run.context, loss.dtype))
 
     rows, loss_number = len(batch.rows), recorder.number(loss)
     values = [Value(summarise(array, rows), kind="constant") for array in recorder.values]

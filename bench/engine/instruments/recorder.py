@@ -4,6 +4,7 @@ MXNet keeps gradients only for leaves. So a zero leaf is added to every input th
 value, and ends up holding exactly what that one operator passed back along that one edge.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +18,8 @@ from mxnet import autograd
 from bench.engine import operators, sites
 from bench.engine.operators import Call, Proceed
 from bench.protocol.evidence import Site
+
+_NO_GRADIENT = re.compile("BlockGrad|equal|greater|lesser|logical|^arg|^(zeros|ones)_like|one_hot|_array$|box_iou")
 
 
 @contextmanager
@@ -89,6 +92,14 @@ class Recorder:
         site = sites.of_node(call.node) if call.node else sites.here()
         entry = Entry(call, self.phase, site, [self.number(x) for x in call.inputs])
         inputs = list(call.inputs)
+        if _NO_GRADIENT.search(call.op):
+            # MXNet can crash on a backward pass that reaches the probes with nothing but zeros, so that path is cut.
+            with autograd.pause(autograd.is_training()):
+                outputs = proceed(call)
+            entry.outputs = [self.number(output, new=True) for output in outputs]
+            entry.probes = [None] * len(inputs)
+            self.entries.append(entry)
+            return outputs
         for position, number in enumerate(entry.inputs):
             x, probe = inputs[position], None
             wanted = autograd.is_recording() and number in self._differentiable and call.out is None

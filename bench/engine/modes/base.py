@@ -5,9 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from bench.engine import devices, optimizers, rules
+from bench.engine import devices, optimizers, precision, rules
 from bench.engine.model import Parts
-from bench.engine.precision import Scaler
 from bench.engine.tracing import Trace, flatten
 from bench.protocol.spec import Array, Arrays, RunSpec
 
@@ -36,7 +35,7 @@ class Mode(ABC):
         self.spec, self.parts = spec, parts
         self.context = devices.context(spec.device)
         self.rules = rules.for_run(spec)
-        self.scaler = Scaler() if spec.variant.amp else None
+        self.scaler = precision.scaler() if spec.variant.amp else None
         self.rows = spec.batch_size // spec.variant.workers
         self.parameters = {name: p for name, p in parts.parameters().items() if name in spec.survey.weights}
         self.traces: dict[str, Trace] = {}

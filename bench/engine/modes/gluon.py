@@ -23,7 +23,6 @@ class _Gluon(Mode):
         self.updater = self.trainer._updaters[0]
         if self.scaler:
             amp.init_trainer(self.trainer)
-            self.trainer._amp_loss_scaler = self.scaler
 
     def forward(self, batch: Staged) -> None:
         with autograd.record():
@@ -95,7 +94,8 @@ class Hybridized(_Gluon):
         block._get_graph = get_graph
 
     def predictor(self, batch: Staged) -> Callable[[Staged], list[Any]]:
-        if not self.parts.retrace_to_predict:
+        # GluonCV's detectors branch on the training mode, and its scripts trace them again to predict.
+        if not self.parts.task:
             return super().predictor(batch)
         arguments = self.parts.net_arguments(batch.inputs)
         trace = self.traces["predict"] = Trace.of(self.parts.net, arguments)
