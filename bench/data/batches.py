@@ -14,6 +14,9 @@ from bench.data.dataset import Array, Dataset, Split
 from bench.errors import UserError
 from bench.suite.workload import DEFAULT_STEPS, MAX_STEPS, Workload
 
+# These set the random streams apart from each other and from the shuffle's.
+_CROP, _FLIP = 1, 2
+
 
 class EmptyEpoch(Exception):
     """The data source gave no batches."""
@@ -55,6 +58,25 @@ class Batches:
             self._held_out = None
         elif workload.validation:
             self._hold_out(workload.validation)
+        data = workload.data
+        self._crop, self._flip = data and data.crop, data and data.flip
+        self._mean, self._std = self._statistic("mean"), self._statistic("std")
+        shape = dataset.train.inputs[0].shape[1:]
+        if (self._crop or self._flip) and len(shape) != 3:
+            fix = "Images are channels x height x width; set data.shape."
+            raise UserError(f"{workload.name}, data", f"rows of shape {shape} cannot be cropped or flipped", fix)
+
+    def _statistic(self, key: str) -> Array | None:
+        """The mean or standard deviation, shaped to apply along the second axis of a batch."""
+        values = getattr(self.workload.data, key, None) or getattr(self.dataset.facts, key)
+        if not values:
+            return None
+        shape = self.dataset.train.inputs[0].shape[1:]
+        channels = 3 if len(shape) == 3 and shape[0] == 1 and self.workload.model.in_zoo else shape[0]
+        if len(values) not in (1, channels):
+            cause = f"there are {len(values)} values for rows of shape {shape}"
+            raise UserError(f"{self.workload.name}, data.{key}", cause, "Give one, or one for each channel or column.")
+        return np.array(values, np.float32).reshape(-1, *[1] * (len(shape) - 1))
 
     def _hold_out(self, fraction: float) -> None:
         place = f"{self.workload.name}, validation"
@@ -92,13 +114,13 @@ class Batches:
         if facts.epoch_starts is None:
             epochs = positions // total
             rows = np.concatenate([self._order(e)[positions[epochs == e] % total] for e in np.unique(epochs).tolist()])
-            return self._take(self.dataset.train, rows, rows)
+            return self._take(self.dataset.train, rows, rows, step)
         if facts.exhausted and positions[0] >= total:
             raise EmptyEpoch(f"epoch {len(facts.epoch_starts)} gave no batches, after {total:,} rows before it")
         positions %= total
         starts = np.array(facts.epoch_starts)
         rows = positions - starts[np.searchsorted(starts, positions, "right") - 1]
-        return self._take(self.dataset.train, positions, rows)
+        return self._take(self.dataset.train, positions, rows, step)
 
     def held_out(self, size: int) -> Iterator[tuple[Batch, int]]:
         """Full batches of the test rows, each with how many of its rows count; the last is padded."""
@@ -109,7 +131,8 @@ class Batches:
                 padded = np.resize(chosen, size)
                 yield self._take(split, padded, padded), len(chosen)
 
-    def _take(self, split: Split, positions: Array, rows: Array) -> Batch:
+    def _take(self, split: Split, positions: Array, rows: Array, step: int | None = None) -> Batch:
+        """Only training batches have a `step`."""
         first, *rest = (_as_float(array[positions]) for array in split.inputs)
         labels = tuple(_as_float(array[positions]) for array in split.labels)
         if self.dataset.facts.scale != 1:
@@ -117,8 +140,16 @@ class Batches:
         if first.ndim == 4:
             if self.image_size:
                 first = images.resize(first, self.image_size)
+            if step is not None and self._crop:
+                first = images.crop(first, self._crop, np.random.default_rng([self.seed, step, _CROP]))
+            if step is not None and self._flip:
+                first = images.flip(first, np.random.default_rng([self.seed, step, _FLIP]))
             if self.workload.model.in_zoo and first.shape[1] == 1:
                 first = first.repeat(3, axis=1)
+        if self._mean is not None:
+            first = first - self._mean
+        if self._std is not None:
+            first = first / self._std
         return Batch((first, *rest), labels, rows)
 
 

@@ -1,25 +1,28 @@
 """Data that needs no files."""
 
 import math
+from pathlib import Path
 
 import numpy as np
 
 from bench.data.dataset import Writer
+from bench.data.intake import Intake, Part
 from bench.suite.source import Source
 
 _CHUNK_VALUES = 1 << 22
 _DEFAULT_VALUES = 1 << 26
 
 
-def digits(writer: Writer) -> None:
+def digits(writer: Writer, source: Source | None = None) -> None:
     """scikit-learn's 1,797 handwritten digits (Alpaydin and Kaynak, UCI), 1x8x8. Every fifth is for testing."""
     from sklearn.datasets import load_digits
 
     bunch = load_digits()
     images = (bunch.images[:, None] / 8 - 0.6).astype(np.float32)
     held_out = np.arange(len(images)) % 5 == 4
-    writer.append([images[~held_out]], [bunch.target[~held_out]])
-    writer.append([images[held_out]], [bunch.target[held_out]], "test")
+    intake = Intake(writer, source or Source(name="digits"))
+    for split, rows in (("train", ~held_out), ("test", held_out)):
+        intake.take(Part(split, Path("digits")), [(images[rows], bunch.target[rows])])
     writer.facts.classes = 10
 
 

@@ -3,6 +3,7 @@
 import re
 import tarfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
@@ -27,37 +28,44 @@ def parts(folder: Path) -> list[Part]:
     return []
 
 
-def read(intake: Intake, part: Part) -> None:
-    """One file, or the split's files in a folder."""
-    files = _members(part.path, part.split) if part.path.is_dir() else [part.path]
-    _store(intake, part, (chunk for file in files for chunk in _file(file)))
-
-
-def read_archive(intake: Intake, path: Path, splits: list[str]) -> None:
-    """The .tar.gz as it is published, without unpacking it."""
-    for split in splits:
-        _store(intake, Part(split, path), _archive(path, split))
-    if not intake.writer.rows():
+def splits_in_archive(path: Path) -> list[str]:
+    with _opened(path) as archive:
+        names = [Path(name).name for name in archive.getnames()]
+    splits = [split for split, pattern in _NAMES.items() if any(re.fullmatch(pattern, name) for name in names)]
+    if "train" not in splits:
         raise UserError(path, "the archive holds no CIFAR binary files", "Unpack it, and give the file or folder.")
+    return splits
 
 
-def _store(intake: Intake, part: Part, chunks: Iterator[Chunk]) -> None:
-    if taken := intake.take(part, chunks):
-        intake.facts.scale = PIXEL_SCALE
-        intake.note(part, f"{count(taken, 'image')} of 3x32x32")
+def read(intake: Intake, part: Part) -> None:
+    """One file, or the split's files in a folder or in the published .tar.gz."""
+    if part.path.is_dir():
+        chunks: Iterator[Chunk] = (chunk for file in _members(part.path, part.split) for chunk in _file(file))
+    elif part.path.name.lower().removesuffix(".gz").endswith(".bin"):
+        chunks = _file(part.path)
+    else:
+        chunks = _archive(part.path, part.split)
+    intake.facts.scale = PIXEL_SCALE
+    intake.note(part, f"{count(intake.take(part, chunks), 'image')} of 3x32x32")
 
 
-def _archive(path: Path, split: str) -> Iterator[Chunk]:
+@contextmanager
+def _opened(path: Path) -> Iterator[tarfile.TarFile]:
     with reading(path) as stream:
         try:
             with tarfile.open(fileobj=stream, mode="r:") as archive:
-                # The published archive is out of order, and the rows must be those of the unpacked folder.
-                for member in sorted(archive, key=lambda member: member.name):
-                    name = Path(member.name).name
-                    if member.isfile() and re.fullmatch(_NAMES[split], name) and (file := archive.extractfile(member)):
-                        yield from _chunks(file, member.size, f"{path}, {name}")
+                yield archive
         except tarfile.TarError as error:
             raise UserError(path, f"cannot read the archive: {error}", "Copy or download it again.") from None
+
+
+def _archive(path: Path, split: str) -> Iterator[Chunk]:
+    with _opened(path) as archive:
+        # By name, so that the rows are those of the unpacked folder.
+        for member in sorted(archive, key=lambda member: member.name):
+            name = Path(member.name).name
+            if member.isfile() and re.fullmatch(_NAMES[split], name) and (file := archive.extractfile(member)):
+                yield from _chunks(file, member.size, f"{path}, {name}")
 
 
 def _file(path: Path) -> Iterator[Chunk]:

@@ -15,6 +15,7 @@ from bench.errors import UserError
 
 Array = NDArray[Any]
 _RESERVE_BYTES = 64 << 20
+_CHUNK_VALUES = 1 << 22
 
 
 @dataclass
@@ -25,6 +26,9 @@ class Facts:
     class_names: list[str] | None = None
     scale: float = 1.0
     """Multiplies the first input, so that pixels can be stored as bytes."""
+    mean: list[float] | None = None
+    std: list[float] | None = None
+    """Of the scaled first input, if the suite asks for them to be measured."""
     notes: list[str] = field(default_factory=list)
     epoch_starts: list[int] | None = None
     """For rows read from an iterator, which are already in training order: where each epoch begins."""
@@ -81,6 +85,23 @@ class Writer:
         for role, arrays in (("input", inputs), ("label", labels)):
             for number, array in enumerate(arrays):
                 self._append(split, f"{role}{number}", array)
+
+    def stored(self, split: str, name: str) -> Array:
+        column = self._columns[f"{split}-{name}"]
+        return np.memmap(self.folder / column["file"], column["dtype"], "r", shape=tuple(column["shape"]))
+
+    def rewrite(self, split: str, name: str, change: Callable[[Array], Array]) -> None:
+        """Pass the rows stored so far, if any, through `change`."""
+        if self.rows(split):
+            old = self.stored(split, name)
+            # The mapping outlives the file's name.
+            (self.folder / f"{split}-{name}").unlink()
+            self._columns[f"{split}-{name}"].update(dtype=change(old[:1]).dtype.str, shape=[0, *old.shape[1:]])
+            step = max(1, _CHUNK_VALUES // old[0].size)
+            for start in range(0, len(old), step):
+                chunk = change(old[start : start + step])
+                self.reserve(chunk.nbytes)
+                self._append(split, name, chunk)
 
     def reserve(self, size: int) -> None:
         """Refuse at once what will not fit."""

@@ -5,42 +5,53 @@ import math
 from functools import partial
 from pathlib import Path
 
-from bench.data import built_in, files, scenes
+from bench.data import built_in, files, normalization
 from bench.data.batches import Batches
 from bench.data.dataset import Dataset, Writer, cached, count_classes
+from bench.data.intake import Intake
 from bench.errors import UserError
-from bench.suite.source import Source
+from bench.suite.source import PRESENTATION_KEYS, Source
 from bench.suite.workload import DEFAULT_BATCH_SIZE, Workload
 
 
 def cache_key(workload: Workload) -> str:
     """Equal for workloads that can share one decoded copy."""
-    source = workload.data.model_dump_json(exclude={"size"}) if workload.data else workload.model.name
-    if workload.data and workload.model.task != "classification":
-        source += f"{workload.model.task} {workload.data.size}"  # Boxes and masks are decoded at their final size.
+    data = workload.data
+    source = data.model_dump_json(exclude=set(PRESENTATION_KEYS)) if data else workload.model.name
+    if data and (data.path or workload.model.task != "classification"):
+        source += f"{workload.model.task} {data.size}"  # Image files, boxes and masks are decoded at their final size.
     return hashlib.sha256(source.encode()).hexdigest()[:16]
 
 
 def needs_engine(workload: Workload) -> bool:
     """Whether only a worker can decode it."""
-    return workload.data is None or workload.data.on_nodes
+    return workload.data is None or workload.data.on_nodes or workload.data.is_recordio
 
 
-def decode(workload: Workload, cache: Path) -> Dataset:
+def decode(workload: Workload, cache: Path, engine: files.Engine | None = None) -> Dataset:
     source = workload.data
     assert source is not None
-    task = workload.model.task
-    fill = partial(_fill, source=source) if task == "classification" else partial(scenes.fill, source=source, task=task)
+    fill = partial(_fill, source=source, task=workload.model.task, engine=engine)
     return cached(cache / cache_key(workload), source.path or source.name, fill)
 
 
-def _fill(writer: Writer, source: Source) -> None:
-    if source.name == "digits":
-        built_in.digits(writer)
+def _fill(writer: Writer, source: Source, task: str, engine: files.Engine | None) -> None:
+    if task != "classification":
+        from bench.data import scenes  # It imports Pillow.
+
+        scenes.fill(writer, source, task)
+    elif source.name == "digits":
+        built_in.digits(writer, source)
     elif source.name == "synthetic":
         built_in.synthetic(writer, source)
     else:
-        files.fill(writer, source)
+        intake = Intake(writer, source)
+        files.fill(intake, engine)
+        intake.finish()
+    facts = writer.facts
+    facts.scale = source.scale or facts.scale
+    if source.normalize and writer.rows():
+        facts.mean, facts.std = normalization.measure(writer.stored("train", "input0"), facts.scale)
 
 
 def check(workload: Workload, dataset: Dataset) -> None:
@@ -66,6 +77,9 @@ def output_width(workload: Workload, dataset: Dataset) -> int:
     labels, loss = dataset.train.labels[0], workload.loss
     if loss and (loss.name != "softmax_cross_entropy" or not loss.options.get("sparse_label", True)):
         return math.prod(labels.shape[1:])
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        fix = 'For one-hot labels, set loss = { name = "softmax_cross_entropy", sparse_label = false }.'
+        raise UserError(workload.name, f"each row has {labels.shape[1]} labels, not one class number", fix)
     classes = (workload.data and workload.data.classes) or dataset.facts.classes or count_classes(labels)
     if not classes:
         raise UserError(workload.name, "the labels are not class numbers", 'For regression, set loss = "l2".')

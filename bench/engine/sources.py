@@ -1,4 +1,4 @@
-"""Data that takes MXNet to decode: whatever a model file's data() returns."""
+"""Data that takes MXNet to decode: RecordIO files, and whatever a model file's data() returns."""
 
 import itertools
 import math
@@ -14,6 +14,8 @@ from mxnet import gluon
 from bench.data import decode
 from bench.data.batches import EmptyEpoch
 from bench.data.dataset import Array, Dataset, Writer, cached
+from bench.data.files import Engine
+from bench.data.intake import Intake, Part
 from bench.engine.model import seed_everything
 from bench.errors import UserError
 from bench.protocol.node import NodePaths
@@ -29,7 +31,7 @@ class _IsIterator(Exception):
 def obtain(workload: Workload, module: ModuleType | None, seed: int, paths: NodePaths) -> Dataset:
     """Arrays are decoded once per node. An iterator is read once per seed, so that all runs get the same batches."""
     if workload.data:
-        return decode.decode(workload, paths.data)
+        return decode.decode(workload, paths.data, Engine(paths.local, _read_recordio))
     assert module is not None
     place = f"{Path(workload.model.name).name}, data()"
     folder = paths.data / decode.cache_key(workload)
@@ -40,6 +42,12 @@ def obtain(workload: Workload, module: ModuleType | None, seed: int, paths: Node
         except _IsIterator:
             pass
     return cached(stream, place, lambda writer: _fill_from_iterator(writer, module, workload, seed))
+
+
+def _read_recordio(intake: Intake, part: Part) -> None:
+    from bench.engine import recordio  # It imports Pillow.
+
+    recordio.read(intake, part)
 
 
 def _arrays(value: Any) -> list[Array]:

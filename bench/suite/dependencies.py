@@ -19,10 +19,11 @@ def _files_below(paths: Iterable[str | Path]) -> list[str]:
 
 
 def model_files(workload: Workload) -> list[str]:
-    """What a worker needs a copy of. Data travels in its decoded form."""
+    """What a worker needs a copy of. Data travels in its decoded form, unless only a worker can decode it."""
     model = workload.model
     own = model_file.neighbours(Path(model.name)) if model.is_python else [model.name] if model.is_file else []
-    return _files_below([*own, *filter(None, [workload.params]), *workload.files])
+    records = workload.data.files() if workload.data and workload.data.is_recordio else []
+    return _files_below([*own, *filter(None, [workload.params]), *workload.files, *records])
 
 
 def digest(path: str) -> str:
@@ -45,7 +46,7 @@ def shipped_files(workload: Workload) -> list[str]:
 
 
 def all_files(workload: Workload) -> list[str]:
-    return [*model_files(workload), *(workload.data.files() if workload.data else [])]
+    return list(dict.fromkeys([*model_files(workload), *(workload.data.files() if workload.data else [])]))
 
 
 def fingerprint(workload: Workload, digests: dict[str, str]) -> str:

@@ -129,6 +129,9 @@ class _Loader:
         with within():
             workload = Workload.model_validate({"name": "?", **table}, context={"folder": self.folder})
         model = workload.model
+        for key in ("crop", "flip"):
+            if model.task != "classification" and getattr(workload.data, key, None):
+                raise Fault(("data", key), f"{key} would move the image away from its boxes or mask. Remove it")
         stem = Path(model.name).stem.removesuffix("-symbol") if model.is_file else model.name
         family = table.get("name", "workload" if {"model", "model.name"} & point.keys() else stem)
         with within("variants"):
