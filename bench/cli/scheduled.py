@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import io
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -15,7 +16,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bench.cli import gate
+from bench.cli.compare import GateThroughput, Threshold, parse_threshold, publish
 from bench.cli.gate import FailOn
+from bench.cli.history import history
 from bench.cli.run import Address, execute, option
 from bench.cli.status import Status
 from bench.errors import Unfinished, UserError
@@ -39,11 +42,20 @@ def scheduled(
     fail_on: FailOn = "",
     on_failure: Annotated[str | None, option("CMD", "A shell command to run unless the exit status is 0.")] = None,
     keep: Annotated[int | None, option("N", "Keep only this suite's newest N finished results. Default: all.")] = None,
+    threshold: Threshold = 5,
+    gate_throughput: GateThroughput = False,
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Run nothing: make the newest finished result the one to compare with.")
+    ] = False,
 ) -> None:
-    """Run a suite unattended: never twice at once, and finishing an interrupted result before starting another."""
-    job = _Job(suite.expanduser().absolute(), root.expanduser().absolute(), keep)
+    """Run a suite unattended, or finish its interrupted result, and gate against the last good one."""
+    job = _Job(suite.expanduser().absolute(), root.expanduser().absolute(), keep, gate_throughput)
     try:
-        job.run(address, gate.parse(fail_on))
+        job.threshold = parse_threshold(threshold)
+        if accept:
+            job.accept()
+        else:
+            job.run(address, gate.parse(fail_on))
     except (Exception, KeyboardInterrupt) as stop:
         if on_failure:
             _alert(on_failure, job.details(stop))
@@ -55,6 +67,8 @@ class _Job:
     suite: Path
     root: Path
     keep: int | None
+    gate_throughput: bool
+    threshold: float = 0.05
     execution: "Execution | None" = None
     gate_report: str = ""
 
@@ -68,23 +82,69 @@ class _Job:
             result = execute(address, lambda execution: self._resume_or_start(execution, plan))
             self._conclude(result, conditions)
 
-    def _conclude(self, result: "Result", conditions: list[str]) -> None:
-        """Everything that follows a finished result. The gate is last, since it raises."""
-        from bench.store import retention
+    def accept(self) -> None:
+        from bench.store import retention, standing
 
+        if not self.root.is_dir():
+            raise UserError("--root", f"{self.root} is not a folder")
+        with self._alone():
+            results = retention.results_of(self.suite, self.root)
+            newest = next((folder for folder in results if not folder.read().missing), None)
+            if not newest:
+                raise UserError("--accept", f"{self.root} holds no finished result of {self.suite}")
+            standing.mark(newest.path, good=True)
+            _say(f"Accepted {newest.path}: the next result will be compared with it.")
+            self._update_history()
+
+    def _conclude(self, result: "Result", conditions: list[str]) -> None:
+        """Everything that follows a finished result. It is judged first, so that pruning knows which is good."""
+        from bench.store import retention, standing
+
+        said = io.StringIO()
+        with contextlib.redirect_stderr(said), contextlib.suppress(typer.Exit):
+            gate.enforce(result, conditions)
+        failures = said.getvalue().splitlines() + self._regressions(result)
+        standing.mark(result.path, good=not failures)
         if self.keep:
             try:
                 for path in retention.prune(self.suite, self.root, self.keep, result.path):
                     _say(f"Removed {path}")
             except OSError as error:
                 _say(f"Warning: old results could not all be removed: {error}")
-        said = io.StringIO()
+        self._update_history()
+        if failures:
+            self.gate_report = "\n".join(failures)
+            _say(self.gate_report)
+            raise typer.Exit(Status.GATE_FAILED)
+
+    def _regressions(self, result: "Result") -> list[str]:
+        """Since the last good result, as lines for the alert."""
+        from bench.analysis.comparison import Comparison
+        from bench.report.comparison_words import sentence
+        from bench.store import retention, standing
+
+        results = retention.results_of(self.suite, self.root)
+        good = standing.last_good([folder for folder in results if not folder.path.samefile(result.path)])
+        if not good:
+            _say("There is no good result to compare with yet.")
+            return []
+        comparison = Comparison(good.read(), result.stored, self.threshold, self.gate_throughput)
+        publish(comparison, result.path)
+        if not comparison.changes:
+            return [f"Gate failed: nothing can be compared with {good.path}.", self._how_to_accept()]
+        lines = [f"Gate failed (regression): {sentence(change)}" for change in comparison.having("regression")]
+        return [*lines, f"The last good result is {good.path}.", self._how_to_accept()] if lines else []
+
+    def _how_to_accept(self) -> str:
+        command = shlex.join(["matchbench", "scheduled", str(self.suite), "--root", str(self.root), "--accept"])
+        return f"If the change is meant, run: {command}"
+
+    def _update_history(self) -> None:
+        """The gate's status stands whatever becomes of the page."""
         try:
-            with contextlib.redirect_stderr(said):
-                gate.enforce(result, conditions)
-        finally:
-            self.gate_report = said.getvalue().strip()
-            sys.stderr.write(said.getvalue())
+            history(self.root)
+        except (UserError, Unfinished, OSError) as error:
+            _say(f"Warning: the history was not updated: {error}")
 
     @contextlib.contextmanager
     def _alone(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench.errors import UserError
+from bench.store import standing
 from bench.store.files import slug
 from bench.store.folder import Folder
 
@@ -27,12 +28,16 @@ def results_of(suite: Path, root: Path) -> list[Folder]:
 
 
 def prune(suite: Path, root: Path, keep: int, current: Path) -> Iterator[Path]:
-    """Remove what is older than the suite's newest `keep` finished results, and yield each folder removed."""
-    finished = 0
-    for folder in results_of(suite, root):
+    """Remove what is older than the suite's newest `keep` finished results, but for the last good one.
+
+    Yields each folder removed.
+    """
+    finished, results = 0, results_of(suite, root)
+    good = standing.last_good(results)
+    for folder in results:
         if finished < keep:
             finished += not folder.read().missing
-        elif not folder.path.samefile(current):
+        elif folder is not good and not folder.path.samefile(current):
             try:
                 with folder.locked():
                     _empty(folder.path)

@@ -1,0 +1,90 @@
+"""What became of one measure of one variant, and the rule that makes a noisy shift a regression."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from bench.analysis import shifts
+from bench.analysis.intervals import Estimate
+from bench.analysis.shifts import Shift
+
+Outcome = Literal["regression", "changed", "inconclusive", "improvement", "unchanged"]
+# A row is not called unchanged while its interval reaches this far past the threshold.
+_MARGIN = 0.05
+
+
+@dataclass
+class Change:
+    workload: str
+    variant: str
+    measure: str
+    old: float | str | None
+    new: float | str | None
+    outcome: Outcome = "unchanged"
+    """`changed` is worth a look, but does not fail the gate."""
+    relative: Estimate | None = None
+    """-0.1 is a fall of 10%."""
+    p_value: float | None = None
+    """One-sided, in the direction of the change, and adjusted for the rows compared."""
+    seeds_needed: int | None = None
+    reference: str | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    worse: int
+    """-1 if a fall is for the worse, +1 if a rise is."""
+    level: float
+    """The chance of any false alarm among this measure's rows."""
+    usual_deviation: float
+    """Across seeds. It serves only to advise on seeds where there are too few to measure it."""
+    in_logs: bool = True
+
+    def relative(self, value: float) -> float:
+        return math.expm1(min(value, 700)) if self.in_logs else value
+
+    def harm(self, value: float) -> float:
+        return self.worse * self.relative(value)
+
+
+# The two that gate by default share 5%.
+SPEEDUP = Measure("speed-up", -1, 0.045, 0.03)
+LOSS = Measure("final loss", +1, 0.005, 0.03, in_logs=False)
+THROUGHPUT = Measure("throughput", -1, 0.01, 0.15)
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A change that is yet to be judged, along with the others of its measure."""
+
+    change: Change
+    shift: Shift
+    seeds: int
+    gates: bool = True
+    seeds_help: bool = True
+
+
+def judge(measure: Measure, trials: Sequence[Trial], threshold: float) -> None:
+    """Fill in each trial's change."""
+    found = [trial.shift for trial in trials]
+    # Losses differ too much between workloads for one's noise to say anything of another's.
+    found = shifts.moderated(found) if measure.in_logs else found
+    worse, better = (shifts.holm([shift.p_value(sign * measure.worse) for shift in found]) for sign in (1, -1))
+    for trial, shift, p_worse, p_better in zip(trials, found, worse, better, strict=True):
+        change, estimate, harm = trial.change, shift.estimate, measure.harm(shift.value)
+        ends = [end for end in (estimate.low, estimate.high) if end is not None]
+        change.relative = Estimate(*map(measure.relative, [shift.value, *ends]))
+        change.p_value = (p_worse if harm > 0 else p_better) if ends else None
+        if harm > threshold and p_worse <= measure.level:
+            change.outcome = "regression" if trial.gates else "changed"
+        elif -harm > threshold and p_better <= measure.level:
+            change.outcome = "improvement" if trial.gates else "changed"
+        elif not ends or abs(harm) > threshold or max(map(measure.harm, ends)) > threshold + _MARGIN:
+            change.outcome = "inconclusive"
+            if trial.seeds_help:
+                effect = shift.value if ends and abs(harm) > threshold else threshold + _MARGIN
+                needed = shift.seeds_to_show(effect, measure.level / len(trials), measure.usual_deviation)
+                change.seeds_needed = max(needed, trial.seeds + 1)

@@ -1,0 +1,168 @@
+"""Two results, lined up by workload and variant."""
+
+import math
+import statistics
+from collections import defaultdict
+from typing import NamedTuple
+
+from bench.analysis import environment, faults
+from bench.analysis.changes import LOSS, SPEEDUP, THROUGHPUT, Change, Measure, Outcome, Trial, judge
+from bench.analysis.shifts import Shift
+from bench.analysis.speed import FEWEST_TURNS
+from bench.analysis.workload import VariantResult, WorkloadResult
+from bench.store.folder import Stored
+from bench.text import listing
+
+REFERENCE = "reference speed"
+
+
+class Gap(NamedTuple):
+    """What was not compared, or not in full."""
+
+    workload: str
+    variant: str | None
+    kind: str
+    note: str = ""
+
+
+class Comparison:
+    def __init__(self, old: Stored, new: Stored, threshold: float = 0.05, gate_throughput: bool = False) -> None:
+        self.old, self.new, self.threshold, self.gate_throughput = old, new, threshold, gate_throughput
+        self.changes: list[Change] = []
+        self.gaps: list[Gap] = []
+        self.warnings = old.damaged + new.damaged
+        self.differences = environment.differences(environment.of(old), environment.of(new))
+        self._trials: dict[Measure, list[Trial]] = defaultdict(list)
+        for before, after in self._line_up():
+            self._compare(before, after)
+        for measure, trials in self._trials.items():
+            judge(measure, trials, threshold)
+        self._check_references()
+
+    def having(self, outcome: Outcome) -> list[Change]:
+        return [change for change in self.changes if change.outcome == outcome]
+
+    def _line_up(self) -> list[tuple[WorkloadResult, WorkloadResult]]:
+        entries = [{entry.name: entry for entry in side.manifest.workloads} for side in (self.old, self.new)]
+        olds, news = ({found.name: found for found in WorkloadResult.all_of(side)} for side in (self.old, self.new))
+        pairs = []
+        for name in entries[1] | entries[0]:
+            old, new = (side.get(name) for side in entries)
+            if not old or not new:
+                self.gaps.append(Gap(name, None, "added" if new else "removed", _faults_of(news.get(name))))
+            elif old.fingerprint != new.fingerprint:
+                keys = "; ".join(map(str, environment.differences(old.definition, new.definition)))
+                note = f"{keys or 'A file that it uses has changed'}. {_faults_of(news.get(name))}"
+                self.gaps.append(Gap(name, None, "definition changed", note.strip()))
+            else:
+                done = [len(side[name].matches) if name in side else 0 for side in (olds, news)]
+                if done != [len(old.seeds), len(new.seeds)]:
+                    note = f"{done[0]} of {len(old.seeds)} old matches and {done[1]} of {len(new.seeds)} new finished."
+                    self.gaps.append(Gap(name, None, "incomplete", note + " Those are compared." * all(done)))
+                if not old.variants.keys() & new.variants.keys():
+                    self.gaps.append(Gap(name, None, "no variant in common", _faults_of(news.get(name))))
+                elif all(done):
+                    pairs.append((olds[name], news[name]))
+        return pairs
+
+    def _compare(self, before: WorkloadResult, after: WorkloadResult) -> None:
+        olds = {variant.name: variant for variant in before.variants}
+        self.gaps += [Gap(after.name, name, "removed") for name in olds if name not in after.entry.variants]
+        timed = [(olds[new.name], new) for new in after.variants if new.timed and new.name in olds]
+        timed = [(old, new) for old, new in timed if old.timed]
+        # A reference that failed in some matches would take those matches from every row.
+        reference = min(timed, key=lambda pair: pair[0].failed_runs + pair[1].failed_runs, default=None)
+        if self.gate_throughput and before.device != after.device:
+            self.warnings.append(
+                f"{after.name} ran on {before.device} and then on {after.device}, so its throughput does not gate."
+            )
+        for new in after.variants:
+            if old := olds.get(new.name):
+                self.differences += environment.differences(
+                    old.definition, new.definition, f"{after.name}: {new.name}: "
+                )
+                if reference and new is not reference[1] and not (old.emulated or new.emulated):
+                    self._speedup(old, new, *reference)
+                self._throughput(old, new)
+                self._loss(old, new)
+            else:
+                self.gaps.append(Gap(after.name, new.name, "added"))
+            self.changes += faults.changes(old, new)
+
+    def _add(self, measure: Measure, variant: VariantResult, old: float | None, new: float | None) -> Change:
+        self.changes.append(Change(variant.workload.name, variant.name, measure.name, old, new))
+        return self.changes[-1]
+
+    def _speedup(self, old: VariantResult, new: VariantResult, old_base: VariantResult, base: VariantResult) -> None:
+        before, after = old.against(old_base), new.against(base)
+        if not before and not after:
+            return
+        change = self._add(SPEEDUP, new, *(side.estimate.value if side else None for side in (before, after)))
+        change.reference = base.name
+        if not before or not after:
+            change.outcome, change.note = (
+                "inconclusive",
+                f"It was not timed in the {'new' if before else 'old'} result.",
+            )
+            return
+        shift, long = Shift.between(before.logs, after.logs), before.enough_turns and after.enough_turns
+        if not long:
+            shift, change.note = Shift(shift.value), f"No match has {FEWEST_TURNS} turns: it needs more steps."
+        seeds = min(len(before.logs), len(after.logs))
+        self._trials[SPEEDUP].append(Trial(change, shift, seeds, seeds_help=long))
+
+    def _throughput(self, old: VariantResult, new: VariantResult) -> None:
+        if not old.throughput or not new.throughput:
+            return
+        change = self._add(THROUGHPUT, new, old.throughput.value, new.throughput.value)
+        before, after = ([math.log(x) for x in side.throughputs[side.workload.device]] for side in (old, new))
+        if old.emulated or new.emulated:
+            change.note = "Emulated, so it does not gate."
+        elif old.workload.device != new.workload.device:
+            change.note = "On unlike hardware, so it does not gate."
+        gates = self.gate_throughput and not change.note
+        self._trials[THROUGHPUT].append(
+            Trial(change, Shift.between(before, after), min(len(before), len(after)), gates)
+        )
+
+    def _loss(self, old: VariantResult, new: VariantResult) -> None:
+        before, after = _losses(old), _losses(new)
+        if not before or not after:
+            return
+        seeds = [seed for seed in after if seed in before]
+        means = [statistics.fmean(side[seed] for seed in seeds or side) for side in (before, after)]
+        change = self._add(LOSS, new, *means)
+        if not seeds:
+            change.outcome, change.note = "inconclusive", "No seed finished finite in both: run the same seeds."
+        elif any(before[seed] != after[seed] for seed in seeds):
+            scale = abs(means[0]) or abs(means[1]) or 1
+            shift = Shift.paired([(after[seed] - before[seed]) / scale for seed in seeds])
+            self._trials[LOSS].append(Trial(change, shift, len(seeds)))
+
+    def _check_references(self) -> None:
+        """A slower reference shows only as a rise in every other speed-up. Its throughput says which it was."""
+        rows: dict[tuple[str, str], list[Change]] = defaultdict(list)
+        for trial in self._trials[SPEEDUP]:
+            rows[trial.change.workload, trial.change.reference or ""].append(trial.change)
+        throughputs = {(trial.change.workload, trial.change.variant): trial for trial in self._trials[THROUGHPUT]}
+        for (workload, name), others in rows.items():
+            rises = [change.relative.value for change in others if change.relative]
+            if min(rises) <= self.threshold or all(change.outcome != "improvement" for change in others):
+                continue
+            note = f"Every other variant gained {min(rises):.0%} or more on it: it has slowed, or all of them sped up."
+            outcome: Outcome = "changed"
+            if (own := throughputs.get((workload, name))) and own.change.relative:
+                note += f" Its own throughput moved by {own.change.relative.value:+.0%}."
+                if own.gates and -own.change.relative.value > self.threshold:
+                    outcome = "regression"
+            self.changes.append(Change(workload, name, REFERENCE, None, None, outcome, note=note))
+
+
+def _losses(variant: VariantResult) -> dict[int, float]:
+    pairs = zip(variant.workload.matches, variant.final_losses, strict=True)
+    return {match.seed: loss for match, loss in pairs if loss is not None and math.isfinite(loss)}
+
+
+def _faults_of(workload: WorkloadResult | None) -> str:
+    unsound = [f"{v.name} is {faults.state(v)}" for v in workload.variants if not v.sound] if workload else []
+    return f"In the new result, {listing(unsound)}." if unsound else ""

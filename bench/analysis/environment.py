@@ -1,0 +1,45 @@
+"""What a result was measured with, and how that differs between two."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from bench.store.folder import Stored
+from bench.suite.sweep import show
+
+
+class Difference(NamedTuple):
+    what: str
+    old: str
+    new: str
+
+    def __str__(self) -> str:
+        return f"{self.what}: {self.old} \u2192 {self.new}"
+
+
+def of(stored: Stored) -> dict[str, str]:
+    """The versions that trained take the place of those that started the suite."""
+    seen: dict[str, set[str]] = defaultdict(set)
+    for match in stored.matches:
+        for name, version in match.versions.items():
+            seen[name].add(version)
+        for slot in match.slots:
+            shared = "yes" if slot.shared_cores else None
+            facts = {"device": slot.device, "node": slot.node, "driver": slot.driver, "shared cores": shared}
+            for name, fact in facts.items():
+                if fact:
+                    seen[name].add(fact)
+    manifest = stored.manifest
+    settings = {name: show(value) for name, value in manifest.settings.items()}
+    return manifest.hardware | settings | manifest.versions | {name: ", ".join(sorted(seen[name])) for name in seen}
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[Difference]:
+    def shown(value: Any) -> str:
+        return "none" if value is None else show(value) or "none"
+
+    return [
+        Difference(prefix + key, shown(old.get(key)), shown(new.get(key)))
+        for key in {**old, **new}
+        if old.get(key) != new.get(key)
+    ]

@@ -1,0 +1,83 @@
+"""Changes that need no statistics: failures, wrong results and non-finite seeds."""
+
+from collections.abc import Iterator
+
+from bench.analysis.changes import Change, Outcome
+from bench.analysis.workload import VariantResult
+from bench.store.records import FAILED
+from bench.text import listing
+
+
+def state(variant: VariantResult) -> str:
+    """Its faults in a word each, or `sound`."""
+    present = {"wrong": variant.wrong, "failing": variant.failed_runs, "non-finite": variant.nan_runs}
+    return ", ".join(word for word in present if present[word]) or ("sound" if variant.completed else "unsupported")
+
+
+def changes(old: VariantResult | None, new: VariantResult) -> Iterator[Change]:
+    """`old` is None for a variant that was added, any fault of which is new."""
+    yield _failures(old, new)
+    yield _agreement(old, new)
+    if old:
+        yield _nans(old, new)
+
+
+def _failures(old: VariantResult | None, new: VariantResult) -> Change:
+    def shown(variant: VariantResult) -> str:
+        ran = variant.completed or variant.failed_runs
+        return f"{variant.failed_runs} of {len(variant.runs)}" if ran else "unsupported"
+
+    change = Change(new.workload.name, new.name, "failures", old and shown(old), shown(new))
+    before = old.failed_runs / len(old.runs) if old else 0
+    if (new.failed_runs and not before) or (old and old.completed and not new.completed and not new.failed_runs):
+        first = next((run for run in new.runs if run.status in FAILED), new.runs[0])
+        change.outcome, change.note = "regression", ": ".join(filter(None, [first.status, first.error]))
+    elif new.failed_runs / len(new.runs) > before:
+        change.outcome, change.note = "changed", "It failed before, but less often."
+    elif before and not new.failed_runs:
+        change.outcome = "improvement" if new.completed else "changed"
+    elif old and new.completed and not old.completed:
+        change.outcome = "improvement"
+    return change
+
+
+def _agreement(old: VariantResult | None, new: VariantResult) -> Change:
+    def shown(variant: VariantResult) -> str:
+        return "wrong" if variant.wrong else variant.agreement
+
+    change = Change(new.workload.name, new.name, "agreement", old and shown(old), shown(new))
+    if new.wrong and not (old and old.wrong):
+        change.outcome = "regression"
+        change.note = next(finding.message for finding in new.findings if finding.wrong)
+    elif old and change.old != change.new:
+        change.outcome = "improvement" if old.wrong and change.new in ("identical", "close") else "changed"
+    return change
+
+
+def _went_bad(variant: VariantResult) -> dict[int, bool]:
+    """For each seed of which it is known."""
+    return {
+        match.seed: run.first_bad_step is not None
+        for match, run in zip(variant.workload.matches, variant.runs, strict=True)
+        if run.status == "ok" or run.first_bad_step is not None
+    }
+
+
+def _nans(old: VariantResult, new: VariantResult) -> Change:
+    before, after = _went_bad(old), _went_bad(new)
+    turned = [seed for seed in after if after[seed] and before.get(seed) is False]
+    mended = [seed for seed in before if before[seed] and after.get(seed) is False]
+    unpaired = [seed for seed in after if after[seed] and seed not in before]
+    outcome: Outcome = "unchanged"
+    if turned:
+        outcome = "changed" if mended else "regression"
+    elif mended:
+        outcome = "improvement"
+    elif unpaired and not old.nan_runs:
+        outcome = "changed"
+    groups = {"turned non-finite": turned, "turned finite": mended, "non-finite, with no match in the old": unpaired}
+    note = " ".join(
+        f"Seed{'s' * (len(seeds) > 1)} {listing(seeds)}: {what}." for what, seeds in groups.items() if seeds
+    )
+    counts = [f"{variant.nan_runs} of {variant.judged_runs}" for variant in (old, new)]
+    return Change(new.workload.name, new.name, "NaN incidence", counts[0], counts[1], outcome, note=note)

@@ -1,0 +1,158 @@
+"""A folder of results as a trend for each workload and variant. Of each result, only a summary is kept."""
+
+import itertools
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from bench.analysis import environment, faults, steps
+from bench.analysis.environment import Difference
+from bench.analysis.intervals import Estimate
+from bench.analysis.workload import VariantResult, WorkloadResult
+from bench.errors import UserError
+from bench.store import shelf
+from bench.store.folder import Folder, Stored
+from bench.store.records import WorkloadEntry
+
+THRESHOLD = 0.05
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A result."""
+
+    path: Path
+    suite: str
+    created: datetime
+    environment: dict[str, str]
+    matches: int
+    missing: int
+
+
+@dataclass(frozen=True)
+class Point:
+    """A variant in a result."""
+
+    result: Entry
+    workload: WorkloadEntry
+    variant: str
+    reference: str | None
+    logs: tuple[float, ...]
+    """Its log speed-up in each match, if the matches were long enough to judge by."""
+    speedup: Estimate | None
+    state: str
+    figures: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Event:
+    point: Point
+    """The first at the new level, or in the new state."""
+    previous: Point
+    kind: str
+    old: float | str
+    new: float | str
+
+    @property
+    def of_one_variant(self) -> bool:
+        """Otherwise it is a break in all of the workload's trends."""
+        return self.kind in ("speed-up", "state")
+
+    @property
+    def differences(self) -> list[Difference]:
+        old, new = self.previous, self.point
+        found = environment.differences(old.result.environment, new.result.environment)
+        found += environment.differences(old.workload.definition, new.workload.definition)
+        for name in dict.fromkeys([new.variant, new.reference]):
+            if name in old.workload.variants and name:
+                found += environment.differences(old.workload.variants[name], new.workload.variants[name], f"{name}: ")
+        return found
+
+
+class History:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.results: list[Entry] = []
+        self.warnings: list[str] = []
+        self.trends: dict[tuple[str, str, str], list[Point]] = defaultdict(list)
+        """By suite, workload and variant; oldest first."""
+        for path in shelf.results_in(root):
+            try:
+                self._add(Folder(path).read())
+            except UserError as error:
+                self.warnings.append(f"{error} It was left out.")
+            except (ArithmeticError, ValueError, OSError) as error:
+                self.warnings.append(f"{path} is damaged and was left out: {error}")
+        self.results.sort(key=lambda result: result.created)
+        for trend in self.trends.values():
+            trend.sort(key=lambda point: point.result.created)
+        timed = sum(any(point.logs for point in trend) for trend in self.trends.values())
+        found = [event for trend in self.trends.values() for event in _events(trend, timed)]
+        self.events = sorted(found, key=lambda event: event.point.result.created, reverse=True)
+
+    def _add(self, stored: Stored) -> None:
+        created = datetime.fromisoformat(stored.manifest.created)
+        created = created.astimezone(UTC) if created.tzinfo else created.replace(tzinfo=UTC)
+        facts = environment.of(stored)
+        result = Entry(stored.path, stored.manifest.suite, created, facts, len(stored.matches), len(stored.missing))
+        points = [_point(result, v) for workload in WorkloadResult.all_of(stored) for v in workload.variants]
+        self.results.append(result)
+        self.warnings += stored.damaged
+        for point in points:
+            self.trends[result.suite, point.workload.name, point.variant].append(point)
+
+
+def _point(result: Entry, variant: VariantResult) -> Point:
+    workload, losses = variant.workload, variant.finite_losses
+    reference = workload.pace_setter
+    found = None if variant is reference else variant.against(reference)
+    figures = {
+        "device": workload.device,
+        "emulated": variant.emulated,
+        "runs": len(variant.runs),
+        "throughput": variant.throughput.value if variant.throughput else None,
+        "final_loss": statistics.fmean(losses) if losses else None,
+        "nan_runs": variant.nan_runs,
+        "failed_runs": variant.failed_runs,
+        "agreement": variant.agreement,
+    }
+    logs = found.logs if found and found.enough_turns else ()
+    speedup = Estimate(1.0) if variant is reference else found.estimate if found else None
+    name = reference.name if reference else None
+    return Point(result, workload.entry, variant.name, name, logs, speedup, faults.state(variant), figures)
+
+
+def stretches(trend: list[Point]) -> list[list[Point]]:
+    """A trend breaks where the workload's definition changes, or what its speed-ups are against."""
+    found: list[list[Point]] = []
+    reference = None
+    for point in trend:
+        # A result in which nothing was timed has no reference, and is no reason to break.
+        moved = reference and point.reference and reference != point.reference
+        if not found or moved or found[-1][-1].workload.fingerprint != point.workload.fingerprint:
+            found.append([])
+        found[-1].append(point)
+        reference = point.reference or reference
+    return found
+
+
+def _events(trend: list[Point], series: int) -> Iterator[Event]:
+    parts = stretches(trend)
+    for before, after in itertools.pairwise(parts):
+        old, new = before[-1], after[0]
+        if old.workload.fingerprint != new.workload.fingerprint:
+            yield Event(new, old, "definition", old.workload.fingerprint, new.workload.fingerprint)
+        else:
+            yield Event(new, old, "reference", old.reference or "none", new.reference or "none")
+    for old, new in itertools.pairwise(trend):
+        if old.state != new.state:
+            yield Event(new, old, "state", old.state, new.state)
+    for part in parts:
+        timed = [point for point in part if point.logs]
+        for index, low, high in steps.find([point.logs for point in timed], THRESHOLD, series):
+            yield Event(timed[index], timed[index - 1], "speed-up", math.exp(low), math.exp(high))

@@ -1,0 +1,60 @@
+"""compare.csv, compare.html and compare.md."""
+
+from pathlib import Path
+
+from bench.analysis.changes import Change
+from bench.analysis.comparison import Comparison
+from bench.analysis.result import spread, table
+from bench.report import comparison_words as words
+from bench.report import markdown
+from bench.report.pages import styles, write_page
+from bench.report.spreadsheet import write_csv
+from bench.store.files import write_atomically
+
+COLUMNS = """workload variant measure outcome old new change change_low change_high p_adjusted seeds_needed reference
+    note""".split()  # noqa: SIM905
+# GitHub refuses a comment of more than 65,536 characters.
+_MOST_MARKDOWN_ROWS = 50
+_LONGEST_CELL = 200
+
+
+def write(comparison: Comparison, out: Path) -> None:
+    _csv(comparison, out / "compare.csv")
+    write_atomically(out / "compare.md", _markdown(comparison))
+    rows: dict[tuple[str, str], dict[str, Change]] = {}
+    for change in comparison.changes:
+        rows.setdefault((change.workload, change.variant), {})[change.measure] = change
+    variants = styles(name for entry in comparison.new.manifest.workloads for name in entry.variants)
+    write_page("compare.html", out / "compare.html", comparison=comparison, rows=rows, styles=variants, words=words)
+
+
+def _csv(comparison: Comparison, path: Path) -> None:
+    rows = [vars(c) | spread("change", c.relative) | {"p_adjusted": c.p_value} for c in comparison.changes]
+    rows += [gap._asdict() | {"measure": "coverage", "outcome": gap.kind} for gap in comparison.gaps]
+    rows += [
+        {"measure": "environment", "outcome": "differs", "old": old, "new": new, "note": what}
+        for what, old, new in comparison.differences
+    ]
+    write_csv(table(rows, COLUMNS), path)
+
+
+def _markdown(comparison: Comparison) -> str:
+    old, new = (markdown.escape(side.path.resolve().name) for side in (comparison.old, comparison.new))
+    parts = [f"### {markdown.escape(words.headline(comparison))}", f"From {old} to {new}. {words.rule(comparison)}"]
+    sections = {
+        "Changes": ([*words.HEADINGS, "note"], [[*words.row(c), c.note] for c in words.notable(comparison)]),
+        "Not compared in full": (words.GAP_HEADINGS, words.gap_rows(comparison)),
+        "Environment": (["what", "old", "new"], [list(difference) for difference in comparison.differences]),
+        "Warnings": (["warning"], [[warning] for warning in comparison.warnings]),
+    }
+    for title, (headings, rows) in sections.items():
+        if rows:
+            shown = ([_cut(cell) for cell in row] for row in rows[:_MOST_MARKDOWN_ROWS])
+            parts += [f"#### {title}", markdown.table(headings, shown)]
+        if len(rows) > _MOST_MARKDOWN_ROWS:
+            parts.append(f"And {len(rows) - _MOST_MARKDOWN_ROWS:,} more, in compare.html.")
+    return "\n\n".join(parts) + "\n"
+
+
+def _cut(cell: str) -> str:
+    return cell if len(cell) <= _LONGEST_CELL else cell[:_LONGEST_CELL] + "\u2026"

@@ -1,0 +1,89 @@
+"""A comparison in the words that the terminal, the page and the Markdown share."""
+
+from typing import get_args
+
+from bench.analysis.changes import SPEEDUP, THROUGHPUT, Change, Outcome
+from bench.analysis.comparison import REFERENCE, Comparison
+from bench.analysis.shifts import MOST_SEEDS
+from bench.report import formats
+from bench.text import count, listing
+
+HEADINGS = ["workload", "variant", "measure", "old", "new", "change (95%)", "outcome"]
+GAP_HEADINGS = ["workload", "variant", "why", "detail"]
+
+
+def notable(comparison: Comparison) -> list[Change]:
+    """Worst first. Throughput is too noisy for its being inconclusive to be news, unless it gates."""
+    found = [
+        change
+        for change in comparison.changes
+        if change.outcome != "unchanged"
+        and (change.outcome != "inconclusive" or change.measure != THROUGHPUT.name or comparison.gate_throughput)
+    ]
+    return sorted(found, key=lambda change: get_args(Outcome).index(change.outcome))
+
+
+def headline(comparison: Comparison) -> str:
+    if not comparison.changes:
+        return "Nothing could be compared."
+    rows = count(len({(change.workload, change.variant) for change in comparison.changes}), "row")
+    failed = len(comparison.having("regression"))
+    words = [f"{count(failed, 'regression') if failed else 'No regression found'} in {rows}."]
+    outcomes = [change.outcome for change in notable(comparison)]
+    others = {"changed": "changed without gating", "inconclusive": "inconclusive", "improvement": "improved"}
+    if tally := [f"{outcomes.count(outcome)} {said}" for outcome, said in others.items() if outcome in outcomes]:
+        words.append(f"Of their measures, {listing(tally)}.")
+    if slowed := [change.workload for change in comparison.having("changed") if change.measure == REFERENCE]:
+        words.append(f"The reference variant may have slowed in {listing(slowed)}.")
+    if comparison.gaps:
+        words.append(f"Not compared in full: {count(len({gap.workload for gap in comparison.gaps}), 'workload')}.")
+    return " ".join(words)
+
+
+def rule(comparison: Comparison) -> str:
+    throughput = "gates on like hardware" if comparison.gate_throughput else "gates only with --gate-throughput"
+    return (
+        f"A regression is a new fault, or a change for the worse of more than {comparison.threshold * 100:g}% that is "
+        f"statistically clear, allowing for the number of rows. Throughput {throughput}."
+    )
+
+
+def value(change: Change, found: float | str | None) -> str:
+    if isinstance(found, str):
+        return found
+    return formats.ratio(found) if change.measure == SPEEDUP.name else formats.number(found)
+
+
+def relative(change: Change) -> str:
+    def shown(share: float) -> str:
+        return f"{share:+.1%}" if abs(share) < 100 else f"{share * 100:+.2g}%"
+
+    if not (found := change.relative):
+        return ""
+    span = "" if found.low is None or found.high is None else f" ({shown(found.low)} to {shown(found.high)})"
+    return shown(found.value) + span
+
+
+def outcome(change: Change) -> str:
+    if not change.seeds_needed:
+        return change.outcome
+    return f"{change.outcome}: needs {change.seeds_needed:,}{'+' * (change.seeds_needed >= MOST_SEEDS)} seeds"
+
+
+def measure(change: Change) -> str:
+    return change.measure + (f" over {change.reference}" if change.reference else "")
+
+
+def row(change: Change) -> list[str]:
+    values = [value(change, change.old), value(change, change.new)]
+    return [change.workload, change.variant, measure(change), *values, relative(change), outcome(change)]
+
+
+def gap_rows(comparison: Comparison) -> list[list[str]]:
+    return [[gap.workload, gap.variant or "all", gap.kind, gap.note] for gap in comparison.gaps]
+
+
+def sentence(change: Change) -> str:
+    values = "" if change.new is None else f" {value(change, change.old)} \u2192 {value(change, change.new)}"
+    what = ", ".join(filter(None, [measure(change) + values, relative(change)]))
+    return f"{change.workload}: {change.variant}: {what}. {change.note}".strip()

@@ -1,0 +1,29 @@
+"""The results in a folder, whatever suites they are of."""
+
+import os
+from pathlib import Path
+
+from bench.errors import UserError
+from bench.store.folder import LATEST, MANIFEST, SUITE
+
+
+def is_result(path: Path) -> bool:
+    """Sound or damaged. One of the three names alone could be another tool's."""
+    return sum(os.path.exists(path / name) for name in (MANIFEST, SUITE, "matches")) > 1
+
+
+def results_in(root: Path) -> list[Path]:
+    """Each one once, however many links lead to it."""
+    if not root.is_dir():
+        raise UserError(root, "it is a file, not a folder" if root.exists() else "no such folder")
+    if is_result(root):
+        raise UserError(root, "this is one result", f"Name the folder that holds it: {root.resolve().parent}.")
+    try:
+        paths = sorted(root.iterdir(), key=lambda path: (path.is_symlink(), path.name))
+    except OSError as error:
+        raise UserError(root, f"cannot list the folder: {error.strerror}") from None
+    found: dict[Path, Path] = {}
+    for path in paths:
+        if is_result(path) and not (path.name == LATEST and path.is_symlink()):
+            found.setdefault(path.resolve(), path)
+    return list(found.values())
