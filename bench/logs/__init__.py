@@ -1,0 +1,1 @@
+"""Other programs' training logs, turned into series."""

@@ -1,0 +1,80 @@
+"""A log file as a stream of short, plain lines."""
+
+import codecs
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench.errors import UserError
+from bench.text import detect_encoding
+
+LONGEST = 16_384
+_BLOCK = 1 << 18
+_ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)|[\x00\x08]+")
+_OTHER_ARCHIVES = (b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+
+
+class Lines:
+    """Yields each line with its number, which counts line feeds from 1 as `grep -n` does.
+
+    The redraws of a progress bar and the pieces of an overlong line come one by one, under the same number.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.damage = ""
+        """Why the file could not be read to its end."""
+
+    def __iter__(self) -> Iterator[tuple[int, str]]:
+        number, rest = 1, ""
+        for block in self._blocks():
+            *whole, rest = _ESCAPE.sub("", rest + block).split("\n")
+            for line in whole:
+                if len(line) > LONGEST or "\r" in line:
+                    for piece in _pieces(line):
+                        yield number, piece
+                elif line:
+                    yield number, line
+                number += 1
+            if len(rest) > LONGEST:
+                *done, rest = _pieces(rest)
+                yield from ((number, piece) for piece in done)
+        if not self.damage:  # Otherwise the last line may stop in the middle of a number.
+            yield from ((number, piece) for piece in _pieces(rest))
+
+    def _blocks(self) -> Iterator[str]:
+        try:
+            with open(self.path, "rb") as file:
+                if file.peek(8).startswith(_OTHER_ARCHIVES):
+                    raise UserError(self.path, "this is an archive, and only gzip is read", "Unpack it first.")
+                yield from _decoded(gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file)
+        except (EOFError, zlib.error, gzip.BadGzipFile):
+            self.damage = "the gzip data is cut short or damaged"
+        except IsADirectoryError:
+            raise UserError(self.path, "this is a folder", "Name the log files in it.") from None
+        except OSError as error:
+            raise UserError(self.path, f"cannot read the file: {error.strerror}") from None
+
+
+def _decoded(file: io.BufferedIOBase) -> Iterator[str]:
+    # read() would throw away what it had unpacked on meeting a damaged end.
+    block = file.read1(_BLOCK)
+    decoder = codecs.getincrementaldecoder(detect_encoding(block))(errors="replace")
+    while block:
+        yield decoder.decode(block)
+        block = file.read1(_BLOCK)
+
+
+def _pieces(line: str) -> Iterator[str]:
+    """Split at carriage returns, and between fields where it is still too long."""
+    for part in line.split("\r"):
+        start = 0
+        while len(part) - start > LONGEST:
+            low, high = start + LONGEST // 2, start + LONGEST
+            end = max(part.rfind(mark, low, high) for mark in ",;|\t") + 1 or part.rfind(" ", low, high) + 1 or high
+            yield part[start:end]
+            start = end
+        yield part[start:]

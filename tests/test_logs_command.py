@@ -1,0 +1,85 @@
+from pathlib import Path
+
+import pytest
+
+from bench.cli.logs import logs
+from bench.errors import UserError
+from tests.browser import opened
+from tests.helpers import matchbench, rows
+
+HEALTHY = "".join(f"Epoch[0] Batch [{step}]\tSpeed: {100 + step} samples/sec\tloss={1 / step}\n" for step in (1, 2, 4))
+HEADING = "=== stage 2 </script><img src=x onerror=alert(1)> [bold]\x07 ==="
+DIVERGED = f"loss=2\nloss=1\n{HEADING}\nloss=1e4\nloss=1e20\nloss=3e38\nloss=inf <b>x</b>\nloss=nan\n"
+ODD_NAME = "=1+1<i>.log"
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("good.log").write_text(HEALTHY)
+    Path(ODD_NAME).write_text(DIVERGED)
+
+
+def test_a_row_for_each_file():
+    done = matchbench("logs", "good.log", ODD_NAME, "--out", "out")
+    assert done.returncode == 0, done.stderr
+    good, bad = rows("out/logs.csv")
+    assert list(good)[:6] == ["file", "throughput", "final_loss", "first_bad_line", "recovered", "cause"]
+    assert list(good.values())[:6] == ["good.log", "102", "0.25", "", "", ""]
+    assert list(bad.values())[:7] == [f"'{ODD_NAME}", "", "", "7", "False", "divergence", "4"]
+    assert bad["heading"] == f"'{HEADING}"
+    assert "[bold]\\x07" in done.stdout
+
+
+def test_nothing_to_read_exits_2_and_writes_nothing():
+    Path("empty.log").touch()
+    done = matchbench("logs", "good.log", "empty.log")
+    assert done.returncode == 2
+    assert "empty.log: nothing to read" in done.stderr
+    assert not Path("results").exists()
+
+
+@pytest.mark.parametrize(("name", "cause"), [("absent.log", "No such file"), (".", "folder")])
+def test_what_is_no_file(name, cause):
+    with pytest.raises(UserError, match=cause):
+        logs([Path(name)])
+
+
+def test_the_default_folder_is_new_and_leaves_latest_alone():
+    Path("results/earlier").mkdir(parents=True)
+    Path("results/latest").symlink_to("earlier")
+    logs([Path("good.log")])
+    logs([Path("good.log")])
+    assert len(list(Path("results").glob("*-logs*/logs.csv"))) == 2
+    assert Path("results/latest").readlink() == Path("earlier")
+
+
+@pytest.mark.parametrize("name", ["logs.csv", "logs.html"])
+def test_only_its_own_files_are_replaced(name):
+    logs([Path(ODD_NAME)], Path("out"))
+    logs([Path("good.log")], Path("out"))
+    assert [row["file"] for row in rows("out/logs.csv")] == ["good.log"]
+    Path("out", name).write_text("mine")
+    with pytest.raises(UserError, match=f"{name} was not written by matchbench"):
+        logs([Path("good.log")], Path("out"))
+    assert Path("out", name).read_text() == "mine"
+
+
+def test_out_must_be_a_folder():
+    with pytest.raises(UserError, match="is a file"):
+        logs([Path("good.log")], Path("good.log/out"))
+
+
+@pytest.mark.real
+def test_the_page(tmp_path):
+    Path("never.log").write_text("loss=nan\nloss=nan\n")
+    logs([Path("good.log"), Path(ODD_NAME), Path("never.log")], tmp_path)
+    with opened(tmp_path / "logs.html") as page:
+        page.wait_for_function("() => document.querySelectorAll('.chart canvas').length === 4")
+        assert "<img src=x onerror=alert(1)>" in page.locator(".card").first.inner_text()
+        assert page.locator("img, .card b, .card i").count() == 0
+        assert "not matched runs" in page.locator(".warning").inner_text()
+        first, second = (page.locator("figure").nth(index).bounding_box() for index in (0, 1))
+        assert first["y"] == second["y"]
+        page.fill("#filter", "good")
+        assert page.locator("tbody tr:visible td:first-child").all_inner_texts() == ["good.log"]
