@@ -28,12 +28,14 @@ def left_out(layout: Layout, source: Source) -> list[int]:
             if not _INDEX_NAME.fullmatch(names[column]):
                 break
             index.append(column)
-    elif (
-        source.ignore is None and len(columns) > 1 and len(cells := layout.cells(columns[0])) >= _ROWS_TO_SHOW_AN_INDEX
-    ):
-        if any(cells == [str(first + row) for row in range(len(cells))] for first in (0, 1)):
-            index.append(columns[0])
+    elif source.ignore is None and len(columns) > 1 and _counts_the_rows(layout.cells(columns[0])):
+        index.append(columns[0])
     return sorted({*named, *(column for column in index if column != label)})
+
+
+def _counts_the_rows(cells: list[str]) -> bool:
+    counts = ([str(first + row) for row in range(len(cells))] for first in (0, 1))
+    return len(cells) >= _ROWS_TO_SHOW_AN_INDEX and cells in counts
 
 
 def holds_words(layout: Layout, column: int) -> bool:

@@ -124,7 +124,7 @@ def _commonest(numbers: Iterable[int]) -> int:
 def _delimiter(lines: list[str]) -> str:
     """The one that leaves the largest share of numbers."""
     last = list(islice((line for line in reversed(lines) if line.strip(' \t\n,;|"')), _TYPICAL_ROWS))
-    shares = {}
+    shares: dict[str, float] = {}
     for delimiter in DELIMITERS:
         try:
             split = [row.cells for line in last if delimiter in line for row in rows([line], delimiter, 1, Path())]

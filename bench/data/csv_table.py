@@ -6,6 +6,7 @@ spellings and can say where a fault is.
 
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import IO, NamedTuple
 
@@ -39,6 +40,7 @@ class Table:
         self._blank_rows = re.compile(rf'^(?:[ \t{re.escape(self.layout.delimiter)}]|"")*+\n', re.MULTILINE)
         self._numeric: list[int] = []
         self._worded: int | None = None
+        self._spellings: dict[str, str] = {}
 
     def blocks(self, numeric: list[int], worded: int | None = None) -> Iterator[Block]:
         """The `numeric` columns as float32, and the `worded` one as it stands."""
@@ -147,7 +149,7 @@ class Table:
         if kinds[layout.width - 1] == "O" and (frame[layout.width - 1] == "").any():
             return None
         words = [] if self._worded is None else frame[self._worded].tolist()
-        if any(not isinstance(word, str) or self._label_fault(word) for word in set(words)):
+        if any(not isinstance(word, str) or self._label_fault(word) for word in dict.fromkeys(words)):
             return None
         with np.errstate(over="ignore"):
             return Block(frame.take(self._numeric, axis=1).to_numpy(np.float32), words)
@@ -197,6 +199,11 @@ class Table:
             return "the header is repeated here", fix
         if not cells.is_text(cell):
             return f"the label is {cells.quoted(cell)}, among labels that are words", fix
+        name = unicodedata.normalize("NFC", cell.strip())
+        earlier = self._spellings.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), name)
+        if earlier != name and len(name) > 1:
+            cause = f"the label is {cells.quoted(name)}, after {cells.quoted(earlier)}"
+            return cause, "Spell them alike, or if they are two classes, set data.text_labels = true."
         return None
 
     def _if_at_the_top(self, row: Row) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from bench.data.dataset import Array
 from bench.data.intake import PIXEL_SCALE, Chunk, Intake, Part, dimensions, rows_per_chunk
@@ -75,5 +75,5 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
         with Image.open(io.BytesIO(content) if isinstance(content, bytes) else content) as image:
             yield image
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        cause = "it is in no known format" if isinstance(error, Image.UnidentifiedImageError) else error
+        cause = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
         raise UserError(picture.place, f"cannot read the image: {cause}", "Replace or remove it.") from None

@@ -53,6 +53,8 @@ class Document:
             raise UserError(path, "not valid TOML: nested too deeply") from None
         except tomllib.TOMLDecodeError as error:
             raise _syntax_error(path, text, str(error)) from None
+        except ValueError:
+            raise UserError(path, "not valid TOML: a number has too many digits") from None
 
     def place(self, location: Location) -> str:
         """'suite.toml:12, optimizer.momentum'."""
@@ -134,7 +136,7 @@ def within(*location: str | int) -> Iterator[None]:
             message = str(cause)
         elif first["type"] == "missing":
             message = "this key is required"
-        elif first["type"] == "too_short":
+        elif first["type"] in ("too_short", "string_too_short"):
             message = "must not be empty"
         elif first["type"] in _EXPECTED:
             message = f"expected {_EXPECTED[first['type']]}, not {first['input']!r}"
@@ -145,3 +147,5 @@ def within(*location: str | int) -> Iterator[None]:
         raise Fault((*location, error.key), str(error)) from None
     except ValueError as error:
         raise Fault(location, str(error)) from None
+    except OSError as error:
+        raise Fault(location, f"cannot use the path {str(error.filename)[:200]!r}: {error.strerror}") from None

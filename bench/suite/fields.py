@@ -62,8 +62,10 @@ def absolute(text: str, info: ValidationInfo) -> Path:
 
 def existing(text: str, info: ValidationInfo) -> str:
     path = absolute(text, info)
-    if not path.exists():
-        siblings = [entry.name for entry in path.parent.iterdir()] if path.parent.is_dir() else []
+    if not text:
+        raise ValueError("the path is empty")
+    if not os.path.exists(path):
+        siblings = os.listdir(path.parent) if os.path.isdir(path.parent) and os.access(path.parent, os.R_OK) else []
         hint = nearest(path.name, siblings)
         raise ValueError(f"no such file: {path}. {hint if hint.startswith('Did') else ''}")
     if not os.access(path, os.R_OK):
