@@ -40,6 +40,8 @@ def steps(losses):
         ("[Epoch 1 Batch 5/40] loss=0.5, lr=0.00001, metrics=accuracy:0.7", 0.5, None),
         ("[Epoch 0 Batch 100/700] loss=6.5, ppl=665.1, gnorm=0.4, throughput=21.5K wps, wc=500K", 6.5, 21500),
         ("[Epoch 1] time cost 52.1s, valid loss 5.25, valid ppl 190.5", None, None),
+        ("[Epoch 3] Training cost: 1200.5, CrossEntropy=2.5", 2.5, None),
+        ("[3fa85f64-5717-4562-b3fc-2c963f66afa6] 9c1185a5c5e9fc54 loss=0.1234567890123e2", 12.34567890123, None),
         ("iter 7: nnz-chns = 64 | loss = 4.50e+14 | lr = 1.00e-10", 4.5e14, None),
         ("2021-03-04 10:11:12,131 \x1b[32mINFO\x1b[0m loss: \x1b[1m-1.5\x1b[0m, 1,200.5 img/s", -1.5, 1200.5),
         ('{"step": 3, "box_loss": 9.0, "loss": 0.125, "val_loss": 7.0, "samples/sec": 40}', 0.125, 40),

@@ -18,7 +18,7 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _IGNORED = re.compile(
     r"\b(best|lowest|max|min|clip|clipping|scale|scaler|scaling|weights?|coeff?|lambda|factor|thresh|threshold|limit"
     r"|tol|tolerance|patience|target|margin|timeout|interval|lr|learning|lrn|wd|decay|momentum|eps|epsilon|seed|size"
-    r"|num|time|elapsed|eta|epochs?|iter|iteration|steps?|batch)\b"
+    r"|num|time|training cost|elapsed|eta|epochs?|iter|iteration|steps?|batch)\b"
 )
 _QUALIFIED_LOSS = re.compile(r"(batch|step|iter|epoch) loss|loss (batch|step|iter|epoch)")
 _LOSS = re.compile(r"loss|cross ?entropy|smooth ?l\b|\b(nll|ce|bce|xent|mse|rmse|mae|cost|log likelihood)\b")
