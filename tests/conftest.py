@@ -28,14 +28,10 @@ def no_ambient_cluster(monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
 
 
-def make_host(folder, index=0):
-    return LocalHost(NodePaths(folder), Device("cpu", index), Slot(name="test", cores=[0]))
-
-
 @pytest.fixture(scope="session")
 def host(tmp_path_factory):
     """Real MXNet, with no Ray. It computes on mx.cpu(1), so that an array left on the default context fails."""
-    made = make_host(tmp_path_factory.mktemp("host"), index=1)
+    made = LocalHost(NodePaths(tmp_path_factory.mktemp("host")), Device("cpu", 1), Slot(name="test", cores=[0]))
     yield made
     made.close()
 

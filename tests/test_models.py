@@ -34,9 +34,11 @@ def exported(tmp_path_factory):
         net.export("gluon")
         net.save_parameters("saved.params")
         h = mx.sym.Activation(mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=16, name="fc1"), "tanh")
-        mx.sym.SoftmaxOutput(mx.sym.FullyConnected(h, num_hidden=10, name="fc2"), name="softmax").save("classic-symbol.json")
+        scores = mx.sym.FullyConnected(h, num_hidden=10, name="fc2")
+        mx.sym.SoftmaxOutput(scores, name="softmax").save("classic-symbol.json")
         for head in ("Linear", "MAE", "Logistic"):
-            getattr(mx.sym, f"{head}RegressionOutput")(mx.sym.FullyConnected(h, num_hidden=1)).save(f"{head}-symbol.json")
+            output = getattr(mx.sym, f"{head}RegressionOutput")
+            output(mx.sym.FullyConnected(h, num_hidden=1)).save(f"{head}-symbol.json")
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(script)], cwd=folder, check=True)
     return folder

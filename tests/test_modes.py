@@ -7,7 +7,11 @@ from dataclasses import replace
 
 import pytest
 
+from bench.match.host import LocalHost
+from bench.protocol.node import NodePaths
 from bench.protocol.requests import Start
+from bench.protocol.spec import Device
+from bench.store.records import Slot
 from bench.suite.catalogue import FILE
 from tests.helpers import MODES, runs, statuses
 
@@ -168,6 +172,14 @@ def test_a_variants_environment_reaches_it_alone(play, model_file):
         model=path, variants=["hybridized", "own"], variant={"own": {"env": {"GAIN": "2"}}}, audit=False
     ).runs
     assert doubled.losses[0] == pytest.approx(2 * plain.losses[0])
+
+
+def test_a_slot_of_two_cores_gives_each_run_its_own_interpreter(play, tmp_path):
+    wide = LocalHost(NodePaths(tmp_path), Device(), Slot(cores=[0, 1]))
+    try:
+        assert_matched(play(on=wide, model="convnet", variants=["imperative", "symbolic"], steps=4))
+    finally:
+        wide.close()
 
 
 class Tampering:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import subprocess
 
 import pytest
 
@@ -9,7 +10,7 @@ import bench
 from bench.errors import UserError
 from bench.store.folder import new_folder
 from bench.store.records import Finding
-from tests.helpers import made_result, made_run, matchbench, rows
+from tests.helpers import COMMAND, made_result, made_run, matchbench, rows
 
 HOSTILE = '=cmd|"<script>alert(1)</script>[red]\x1b[2J'
 
@@ -87,3 +88,21 @@ def test_latest_points_at_the_newest_and_names_never_collide(tmp_path):
     assert first != second
     assert first.parent == tmp_path
     assert (tmp_path / "latest").resolve() == second
+
+
+@pytest.mark.real
+def test_a_full_disk_is_named_and_leaves_no_half_written_file(result, tmp_path):
+    disk, kept = tmp_path / "disk", tmp_path / "kept"
+    disk.mkdir()
+    script = """
+        mount -t tmpfs -o size=64k none "$1" && cp -r "$2" "$1/r" || exit
+        "$4" report "$1/r"; status=$?
+        cp -r "$1/r" "$3"; exit $status
+    """
+    done = subprocess.run(
+        ["unshare", "-rm", "sh", "-c", script, "-", disk, result, kept, COMMAND], capture_output=True, text=True
+    )
+    assert done.returncode == 3
+    assert "report.html: No space left on device" in done.stderr
+    assert not list(kept.glob("*report*"))
+    assert bench.load(kept).complete

@@ -1,5 +1,6 @@
 """The Ray actor that holds a slot: a GPU, or pinned cores. It never imports MXNet."""
 
+import gc
 import itertools
 import os
 import shutil
@@ -80,6 +81,7 @@ class SlotActor:
 
     def begin_match(self) -> HostFacts:
         host = self._host
+        gc.collect()  # The last match's audit may still hold gigabytes of tensors, in cycles.
         host.between_matches()
         if host.facts.slot.kind == "gpu":
             others = hardware.gpu_processes(host.facts.slot.gpu or "0")

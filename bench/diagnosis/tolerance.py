@@ -4,11 +4,13 @@ A gap is the Euclidean norm of a difference. It is allowed a floor, relative and
 two; beyond that, a multiple of the baseline's own rounding error, which is measured only when the floor is passed.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from bench.diagnosis.wording import layer_of
 from bench.protocol.evidence import Tensors
 from bench.protocol.spec import Array, Arrays
 
@@ -107,17 +109,26 @@ def gaps(
         # An update is judged by how far it moves the weight, or a wrong one would hide behind the weight's size.
         scales = [distance(a, before[name]) if field == "updated" else magnitude(a) for name, a, _ in pairs]
         typical = np.linalg.norm(scales) / np.sqrt(sum(a.size for _, a, _ in pairs))
+        # Where a later layer undoes a BatchNorm's scale, its gamma's gradient is a sum that cancels. What is left is
+        # the rounding of the terms, which its beta's gradient, a sum of the same terms, gives the size of.
+        kin = defaultdict(list)
+        for (name, a, _), scale in zip(pairs, scales, strict=True):
+            kin[_kinship(field, name, a)].append((name, scale))
         found = []
         for (name, a, b), scale in zip(pairs, scales, strict=True):
-            size = distance(a, b)
-            floor = precision.relative * scale + precision.absolute * typical * np.sqrt(a.size)
+            size, alike = distance(a, b), kin[_kinship(field, name, a)]
+            floor = precision.relative * max(each for _, each in alike) + precision.absolute * typical * np.sqrt(a.size)
             if field == "updated":
                 floor += 2 * precision.unit * magnitude(a)
-            if size > floor and size > ROUNDING_MARGIN * rounding().get((field, name), 0):
+            if size > floor and size > ROUNDING_MARGIN * max(rounding().get((field, each), 0) for each, _ in alike):
                 found.append(Gap(field, name, size, size / scale if scale else float("inf")))
         if found:
             return sorted(found, key=lambda gap: -gap.relative)
     return []
+
+
+def _kinship(field: str, name: str, array: Array) -> object:
+    return (layer_of(name), array.shape) if field == "gradients" and name.endswith(("gamma", "beta")) else name
 
 
 def nudged(weights: Arrays, precision: Precision) -> list[Arrays]:

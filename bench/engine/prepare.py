@@ -36,7 +36,7 @@ def prepare(request: Prepare, paths: NodePaths) -> Survey:
         shape = Batches(dataset, workload, request.seed, batch_size)[0].inputs[0].shape
         if image_size := fitting.image_size(parts.net, workload.model.name, shape):
             notes.append(
-                f"Images were resized to {image_size[0]}x{image_size[1]}, since the model cannot take {shape[2]}x{shape[3]}."
+                f"Images were resized to {image_size[0]}x{image_size[1]}, as the model cannot take their size."
             )
     batches = Batches(dataset, workload, request.seed, batch_size, image_size)
     batch = batches[0]
