@@ -141,11 +141,43 @@ def test_a_result_that_cannot_be_resumed_is_left_for_a_new_one(scheduled, suite,
 
 def test_a_failed_gate_alerts_and_still_prunes(scheduled, checkout, suite, root):
     fill(begun(suite, root))
+    good = fill(begun(suite, root), status="crashed")
     options = ("--fail-on", "failed", "--on-failure", ALERT, "--keep", "1")
     assert scheduled(*options, matches=lambda folder: fill(folder, status="crashed")) == 1
-    (result,) = results(root)
+    kept, result = results(root)
+    assert kept == good
     expected = ["1", str(suite), str(result), "Gate failed (failed): mlp: imperative"]
     assert (checkout / "alert").read_text().splitlines() == expected
+
+
+def test_a_regression_fails_until_it_is_mended_or_accepted(scheduled, checkout, root):
+    def worse(folder):
+        fill(folder, status="nonfinite", first_bad_step=1)
+
+    assert scheduled() == 0
+    (good,) = results(root)
+    for _ in range(3):
+        assert scheduled("--keep", "1", "--on-failure", ALERT, matches=worse) == 1
+        assert len(results(root)) == 2 and good.exists()
+    alert = (checkout / "alert").read_text()
+    assert "Gate failed (regression): mlp: imperative: NaN incidence" in alert and "--accept" in alert
+    assert "rejected" in (root / "index.html").read_text() and (root / "latest/compare.md").exists()
+    assert scheduled("--keep", "1") == 0 and len(results(root)) == 1
+    assert scheduled(matches=worse) == 1
+    assert scheduled("--accept") == 0 and len(results(root)) == 2
+    assert scheduled(matches=worse) == 0
+
+
+def test_a_suite_with_nothing_left_to_compare_has_to_be_accepted(scheduled, suite, capsys):
+    assert scheduled() == 0
+    suite.write_text(TINY + "batch_size = 16")
+    assert scheduled() == 1 and "nothing can be compared" in capsys.readouterr().err
+    assert (scheduled("--accept"), scheduled()) == (0, 0)
+
+
+def test_a_history_that_cannot_be_written_leaves_the_status(scheduled, root, capsys):
+    (root / "index.html").mkdir()
+    assert scheduled() == 0 and "the history was not updated" in capsys.readouterr().err
 
 
 def test_an_interruption_alerts_and_prunes_nothing(scheduled, checkout, suite, root):
@@ -172,7 +204,10 @@ def test_details_are_data_and_a_failing_alert_leaves_the_status(checkout, root):
     assert not (checkout / "spliced").exists()
 
 
-@pytest.mark.parametrize("option", [("--keep", "0"), ("--root", "jobs/nightly.toml"), ("--address", "nowhere")])
+@pytest.mark.parametrize(
+    "option",
+    [("--keep", "0"), ("--accept",), ("--threshold", "-1"), ("--root", "jobs/nightly.toml"), ("--address", "nowhere")],
+)
 def test_bad_options_exit_2(checkout, suite, root, option):
     done = matchbench("scheduled", suite, "--root", root, *option, cwd=checkout)
     assert done.returncode == 2 and f"Error: {option[0]}: " in done.stderr

@@ -12,6 +12,8 @@ from bench.analysis.shifts import Shift
 Outcome = Literal["regression", "changed", "inconclusive", "improvement", "unchanged"]
 # A row is not called unchanged while its interval reaches this far past the threshold.
 _MARGIN = 0.05
+# Its peers may speak against a row only if its own p-value, unadjusted, is this low.
+_OWN_LEVEL = 0.05
 
 
 @dataclass
@@ -56,7 +58,7 @@ LOSS = Measure("final loss", +1, 0.005, 0.03, in_logs=False)
 THROUGHPUT = Measure("throughput", -1, 0.01, 0.15)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Trial:
     """A change that is yet to be judged, along with the others of its measure."""
 
@@ -65,6 +67,7 @@ class Trial:
     seeds: int
     gates: bool = True
     seeds_help: bool = True
+    among_peers: Shift | None = None
 
 
 def judge(measure: Measure, trials: Sequence[Trial], threshold: float) -> None:
@@ -72,7 +75,8 @@ def judge(measure: Measure, trials: Sequence[Trial], threshold: float) -> None:
     found = [trial.shift for trial in trials]
     # Losses differ too much between workloads for one's noise to say anything of another's.
     found = shifts.moderated(found) if measure.in_logs else found
-    worse, better = (shifts.holm([shift.p_value(sign * measure.worse) for shift in found]) for sign in (1, -1))
+    worse = shifts.holm(_p_values(measure, trials, found))
+    better = shifts.holm([shift.p_value(-measure.worse) for shift in found])
     for trial, shift, p_worse, p_better in zip(trials, found, worse, better, strict=True):
         change, estimate, harm = trial.change, shift.estimate, measure.harm(shift.value)
         ends = [end for end in (estimate.low, estimate.high) if end is not None]
@@ -88,3 +92,13 @@ def judge(measure: Measure, trials: Sequence[Trial], threshold: float) -> None:
                 effect = shift.value if ends and abs(harm) > threshold else threshold + _MARGIN
                 needed = shift.seeds_to_show(effect, measure.level / len(trials), measure.usual_deviation)
                 change.seeds_needed = max(needed, trial.seeds + 1)
+
+
+def _p_values(measure: Measure, trials: Sequence[Trial], found: Sequence[Shift]) -> list[float]:
+    """For a change for the worse. A row that is also tested against its peers pays for having two chances."""
+    p_values = [shift.p_value(measure.worse) for shift in found]
+    seconds = {index: trial.among_peers for index, trial in enumerate(trials) if trial.among_peers}
+    for index, shift in zip(seconds, shifts.moderated(list(seconds.values())), strict=True):
+        own = p_values[index]
+        p_values[index] = min(1, 2 * min(own, shift.p_value(measure.worse) if own <= _OWN_LEVEL else 1))
+    return p_values

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from bench.analysis import environment, faults
 from bench.analysis.changes import LOSS, SPEEDUP, THROUGHPUT, Change, Measure, Outcome, Trial, judge
-from bench.analysis.shifts import Shift
+from bench.analysis.shifts import Shift, against_peers
 from bench.analysis.speed import FEWEST_TURNS
 from bench.analysis.workload import VariantResult, WorkloadResult
 from bench.store.folder import Stored
 from bench.text import listing
 
 REFERENCE = "reference speed"
+_Pair = tuple[VariantResult, VariantResult]
 
 
 class Gap(NamedTuple):
@@ -68,10 +69,7 @@ class Comparison:
     def _compare(self, before: WorkloadResult, after: WorkloadResult) -> None:
         olds = {variant.name: variant for variant in before.variants}
         self.gaps += [Gap(after.name, name, "removed") for name in olds if name not in after.entry.variants]
-        timed = [(olds[new.name], new) for new in after.variants if new.timed and new.name in olds]
-        timed = [(old, new) for old, new in timed if old.timed]
-        # A reference that failed in some matches would take those matches from every row.
-        reference = min(timed, key=lambda pair: pair[0].failed_runs + pair[1].failed_runs, default=None)
+        self._speedups([(olds[new.name], new) for new in after.variants if new.name in olds])
         if self.gate_throughput and before.device != after.device:
             self.warnings.append(
                 f"{after.name} ran on {before.device} and then on {after.device}, so its throughput does not gate."
@@ -81,8 +79,6 @@ class Comparison:
                 self.differences += environment.differences(
                     old.definition, new.definition, f"{after.name}: {new.name}: "
                 )
-                if reference and new is not reference[1] and not (old.emulated or new.emulated):
-                    self._speedup(old, new, *reference)
                 self._throughput(old, new)
                 self._loss(old, new)
             else:
@@ -93,23 +89,33 @@ class Comparison:
         self.changes.append(Change(variant.workload.name, variant.name, measure.name, old, new))
         return self.changes[-1]
 
-    def _speedup(self, old: VariantResult, new: VariantResult, old_base: VariantResult, base: VariantResult) -> None:
-        before, after = old.against(old_base), new.against(base)
-        if not before and not after:
+    def _speedups(self, pairs: list[_Pair]) -> None:
+        timed = [(old, new) for old, new in pairs if old.timed and new.timed]
+        if not timed:
             return
-        change = self._add(SPEEDUP, new, *(side.estimate.value if side else None for side in (before, after)))
-        change.reference = base.name
-        if not before or not after:
-            change.outcome, change.note = (
-                "inconclusive",
-                f"It was not timed in the {'new' if before else 'old'} result.",
-            )
-            return
-        shift, long = Shift.between(before.logs, after.logs), before.enough_turns and after.enough_turns
-        if not long:
-            shift, change.note = Shift(shift.value), f"No match has {FEWEST_TURNS} turns: it needs more steps."
-        seeds = min(len(before.logs), len(after.logs))
-        self._trials[SPEEDUP].append(Trial(change, shift, seeds, seeds_help=long))
+        # A reference that failed in some matches would take those matches from every row.
+        old_base, base = min(timed, key=lambda pair: pair[0].failed_runs + pair[1].failed_runs)
+        peers, old_logs, new_logs = [], [], []
+        for old, new in pairs:
+            before, after = old.against(old_base), new.against(base)
+            if new is base or old.emulated or new.emulated or not (before or after):
+                continue
+            change = self._add(SPEEDUP, new, *(side.estimate.value if side else None for side in (before, after)))
+            change.reference = base.name
+            if not before or not after:
+                change.outcome, change.note = "inconclusive", f"Not timed in the {'new' if before else 'old'} result."
+                continue
+            trial = Trial(change, Shift.between(before.logs, after.logs), min(len(before.logs), len(after.logs)))
+            self._trials[SPEEDUP].append(trial)
+            if not (before.enough_turns and after.enough_turns):
+                trial.shift, trial.seeds_help = Shift(trial.shift.value), False
+                change.note = f"No match has {FEWEST_TURNS} turns: it needs more steps."
+            elif (len(before.logs), len(after.logs)) == (len(old.runs), len(new.runs)):
+                peers.append(trial)
+                old_logs.append(before.logs)
+                new_logs.append(after.logs)
+        for trial, shift in zip(peers, against_peers(old_logs, new_logs, self.threshold), strict=True):
+            trial.among_peers = shift
 
     def _throughput(self, old: VariantResult, new: VariantResult) -> None:
         if not old.throughput or not new.throughput:

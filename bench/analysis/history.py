@@ -100,7 +100,11 @@ class History:
         created = created.astimezone(UTC) if created.tzinfo else created.replace(tzinfo=UTC)
         facts = environment.of(stored)
         result = Entry(stored.path, stored.manifest.suite, created, facts, len(stored.matches), len(stored.missing))
-        points = [_point(result, v) for workload in WorkloadResult.all_of(stored) for v in workload.variants]
+        points = []
+        for workload in WorkloadResult.all_of(stored):
+            points += [_point(result, variant) for variant in workload.variants]
+            # A workload and its variants refer to each other, which would keep the records until a full collection.
+            vars(workload).clear()
         self.results.append(result)
         self.warnings += stored.damaged
         for point in points:

@@ -74,6 +74,22 @@ def squares(values: Sequence[float]) -> float:
     return math.fsum((value - centre) ** 2 for value in values)
 
 
+def against_peers(old: Sequence[Sequence[float]], new: Sequence[Sequence[float]], gain: float) -> list[Shift | None]:
+    """Each variant's shift against the mean of its peers and their reference, which dilutes the reference's noise.
+
+    A side holds one workload's log speed-ups, by variant and match. A peer that has sped up by more than `gain`
+    would make the rest look slower, so they then get None.
+    """
+    if len(old) < 2:
+        return [None] * len(old)
+    before, after = np.array(old), np.array(new)
+    gained = after.mean(axis=1) - before.mean(axis=1) > gain
+    before, after = (side - (side.sum(axis=0) - side) / len(side) for side in (before, after))
+    return [
+        None if gained.any() else Shift.between(*sides) for sides in zip(before.tolist(), after.tolist(), strict=True)
+    ]
+
+
 def moderated(shifts: Sequence[Shift]) -> list[Shift]:
     """Each variance drawn towards the others', as far as their likeness warrants: Smyth's moderated t."""
     known = [shift for shift in shifts if shift.degrees and shift.variance > _LEAST_VARIANCE]

@@ -21,9 +21,12 @@ _LONGEST_CELL = 200
 def write(comparison: Comparison, out: Path) -> None:
     _csv(comparison, out / "compare.csv")
     write_atomically(out / "compare.md", _markdown(comparison))
-    rows: dict[tuple[str, str], dict[str, Change]] = {}
+    rows: dict[tuple[str, str], dict[str, Change]] = {
+        (entry.name, name): {} for entry in comparison.new.manifest.workloads for name in entry.variants
+    }
     for change in comparison.changes:
-        rows.setdefault((change.workload, change.variant), {})[change.measure] = change
+        rows[change.workload, change.variant][change.measure] = change
+    rows = {key: measures for key, measures in rows.items() if measures}
     variants = styles(name for entry in comparison.new.manifest.workloads for name in entry.variants)
     write_page("compare.html", out / "compare.html", comparison=comparison, rows=rows, styles=variants, words=words)
 
