@@ -75,7 +75,7 @@ def judge(measure: Measure, trials: Sequence[Trial], threshold: float) -> None:
     found = [trial.shift for trial in trials]
     # Losses differ too much between workloads for one's noise to say anything of another's.
     found = shifts.moderated(found) if measure.in_logs else found
-    worse = shifts.holm(_p_values(measure, trials, found))
+    worse = shifts.holm(_p_values(measure, trials, found, threshold))
     better = shifts.holm([shift.p_value(-measure.worse) for shift in found])
     for trial, shift, p_worse, p_better in zip(trials, found, worse, better, strict=True):
         change, estimate, harm = trial.change, shift.estimate, measure.harm(shift.value)
@@ -94,11 +94,12 @@ def judge(measure: Measure, trials: Sequence[Trial], threshold: float) -> None:
                 change.seeds_needed = max(needed, trial.seeds + 1)
 
 
-def _p_values(measure: Measure, trials: Sequence[Trial], found: Sequence[Shift]) -> list[float]:
+def _p_values(measure: Measure, trials: Sequence[Trial], found: Sequence[Shift], threshold: float) -> list[float]:
     """For a change for the worse. A row that is also tested against its peers pays for having two chances."""
     p_values = [shift.p_value(measure.worse) for shift in found]
     seconds = {index: trial.among_peers for index, trial in enumerate(trials) if trial.among_peers}
     for index, shift in zip(seconds, shifts.moderated(list(seconds.values())), strict=True):
         own = p_values[index]
-        p_values[index] = min(1, 2 * min(own, shift.p_value(measure.worse) if own <= _OWN_LEVEL else 1))
+        counts = own <= _OWN_LEVEL and measure.harm(shift.value) > threshold
+        p_values[index] = min(1, 2 * min(own, shift.p_value(measure.worse) if counts else 1))
     return p_values

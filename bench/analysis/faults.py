@@ -27,7 +27,7 @@ def _failures(old: VariantResult | None, new: VariantResult) -> Change:
         ran = variant.completed or variant.failed_runs
         return f"{variant.failed_runs} of {len(variant.runs)}" if ran else "unsupported"
 
-    change = Change(new.workload.name, new.name, "failures", old and shown(old), shown(new))
+    change = Change(new.workload.name, new.name, "failures", shown(old) if old else None, shown(new))
     before = old.failed_runs / len(old.runs) if old else 0
     if (new.failed_runs and not before) or (old and old.completed and not new.completed and not new.failed_runs):
         first = next((run for run in new.runs if run.status in FAILED), new.runs[0])
@@ -45,7 +45,7 @@ def _agreement(old: VariantResult | None, new: VariantResult) -> Change:
     def shown(variant: VariantResult) -> str:
         return "wrong" if variant.wrong else variant.agreement
 
-    change = Change(new.workload.name, new.name, "agreement", old and shown(old), shown(new))
+    change = Change(new.workload.name, new.name, "agreement", shown(old) if old else None, shown(new))
     if new.wrong and not (old and old.wrong):
         change.outcome = "regression"
         change.note = next(finding.message for finding in new.findings if finding.wrong)

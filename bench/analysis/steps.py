@@ -6,6 +6,7 @@ import statistics
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bench.analysis.intervals import t_quantile
 from bench.analysis.shifts import squares
@@ -44,7 +45,7 @@ def find(samples: Sequence[Sequence[float]], threshold: float, series: int = 1) 
     ]
 
 
-def _partition(means: np.ndarray, sizes: np.ndarray, penalty: float) -> list[int]:
+def _partition(means: NDArray[np.float64], sizes: NDArray[np.float64], penalty: float) -> list[int]:
     """The bounds of the constant stretches that fit best by least squares, when each one costs `penalty`."""
     weights, sums = (np.concatenate([[0], np.cumsum(values)]) for values in (sizes, sizes * (means - means.mean())))
     best, starts = np.zeros(len(weights)), [0]

@@ -108,7 +108,14 @@ def _charts(history: History, variant_styles: dict[str, dict[str, Any]]) -> dict
             line["points"] = len(trend) <= _MOST_DOTS
             line["marks"] = [_time(point) for point in trend if id(point) in stepped and label == "speed-up"]
             if any(line["y"]):
-                empty = {"xLabel": "", "yLabel": label, "time": True, "log": False, "fromZero": True, "lines": []}
+                empty: Chart = {
+                    "xLabel": "",
+                    "yLabel": label,
+                    "time": True,
+                    "log": False,
+                    "fromZero": True,
+                    "lines": [],
+                }
                 charts[suite, workload].setdefault(label, empty)["lines"].append(line)
     return charts
 
