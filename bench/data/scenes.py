@@ -22,6 +22,9 @@ def fill(writer: Writer, source: Source, task: str) -> None:
     masks = task == "segmentation"
     if size % (8 if masks else 32):
         raise UserError("data.size", f"this model needs a multiple of {8 if masks else 32}, not {size}")
+    for key in ("test", "labels"):
+        if getattr(source, key):
+            raise UserError(f"data.{key}", "detection and segmentation data has no such option")
     writer.facts.scale = 1 / 255
     if source.path:
         voc.read(writer, Path(source.path), size, masks, source.rows)

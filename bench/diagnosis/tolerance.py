@@ -29,7 +29,7 @@ Yardstick = dict[tuple[str, str], float]
 class Precision:
     relative: float
     absolute: float
-    """As a share of the typical value over all tensors of the kind. A bias before BatchNorm has only noise to show."""
+    """As a share of the typical value over all tensors of the kind."""
     unit: float
     """One unit in the last place."""
     nudge: float
@@ -117,7 +117,12 @@ def gaps(
         found = []
         for (name, a, b), scale in zip(pairs, scales, strict=True):
             size, alike = distance(a, b), kin[_kinship(field, name, a)]
+            if precision is FLOAT16 and np.isinf(size) and (np.isnan(a) | np.isposinf(a)).any():
+                continue  # The reference overflows too, as an untrained detector's boxes do, only later.
             floor = precision.relative * max(each for _, each in alike) + precision.absolute * typical * np.sqrt(a.size)
+            if field == "gradients" and scale < precision.absolute * (usual := typical * np.sqrt(a.size)):
+                # A bias before BatchNorm has a gradient of 0, so all of it is rounding, which grows with the dtype's.
+                floor = max(floor, min(usual, scale * precision.unit / FLOAT32.unit))
             if field == "updated":
                 floor += 2 * precision.unit * magnitude(a)
             if size > floor and size > ROUNDING_MARGIN * max(rounding().get((field, each), 0) for each, _ in alike):
@@ -142,11 +147,13 @@ def nudged(weights: Arrays, precision: Precision) -> list[Arrays]:
 
 
 def yardstick(reference: Tensors, alternatives: Sequence[Tensors]) -> Yardstick:
-    """For each tensor, the farthest that any equally valid evaluation lies from the reference."""
+    """For each tensor, the farthest that any equally valid evaluation lies from the reference.
+
+    It is infinite for one on the edge of overflowing, of which nothing can be judged.
+    """
     farthest: Yardstick = {}
     for other in alternatives:
         for field in PHASES:
             for name, a, b in _pairs(reference, other, field):
-                if np.isfinite(size := distance(a, b)):
-                    farthest[field, name] = max(size, farthest.get((field, name), 0))
+                farthest[field, name] = max(distance(a, b), farthest.get((field, name), 0))
     return farthest

@@ -4,7 +4,7 @@
 
 const tick = (value) =>
   value === null ? "" : value !== 0 && (Math.abs(value) >= 1e5 || Math.abs(value) < 1e-3)
-    ? value.toExponential(0).replace("+", "") : String(Number(value.toPrecision(6)));
+    ? Number(value.toPrecision(3)).toExponential().replace("+", "") : String(Number(value.toPrecision(6)));
 
 function drawMarks(plot, lines) {
   const { ctx, bbox } = plot;
