@@ -3,13 +3,14 @@
 Commands import what they need when they run, so that `--help` and mistakes are answered at once.
 """
 
+import io
 import signal
 import sys
 from typing import NoReturn
 
 import typer
 
-from bench.cli import doctor, results, run, scheduled, submit
+from bench.cli import compare, doctor, history, logs, results, run, scheduled, submit
 from bench.cli.status import Status
 from bench.errors import Unfinished, UserError
 from bench.text import printable
@@ -23,7 +24,18 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (run.run, run.resume, results.report, submit.submit, submit.fetch, scheduled.scheduled, doctor.doctor):
+for command in (
+    run.run,
+    run.resume,
+    results.report,
+    compare.compare,
+    history.history,
+    logs.logs,
+    submit.submit,
+    submit.fetch,
+    scheduled.scheduled,
+    doctor.doctor,
+):
     app.command()(command)
 
 
@@ -33,6 +45,8 @@ def _exit(status: Status, message: object) -> NoReturn:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     # A scheduler's SIGTERM and a lost terminal end the work as Ctrl-C does, unless nohup has said otherwise.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
