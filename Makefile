@@ -9,8 +9,8 @@ CUDA_FLAGS = --group gpu --no-install-package mxnet
 SYNC = $(UV) sync --frozen --inexact $(if $(CUDA_BUILD),$(CUDA_FLAGS))
 UNINSTALL = rm -f .venv/.installed .venv/.horovod && $(UV) pip uninstall --quiet --python .venv
 
-.PHONY: bench bench-distributed failures test test-fast test-gpu lint format
-.PHONY: setup setup-horovod setup-gpu setup-cpu check-gpu one-mxnet
+.PHONY: bench bench-distributed failures selfcheck test test-fast test-gpu lint format
+.PHONY: check-wheel setup setup-horovod setup-gpu setup-cpu check-gpu one-mxnet
 
 bench: setup
 	$(BIN)/matchbench run $(SUITE) $(ARGS)
@@ -21,6 +21,9 @@ bench-distributed: setup-horovod
 failures: setup
 	$(BIN)/matchbench run jobs/known-failures.toml $(ARGS)
 
+selfcheck: setup
+	$(BIN)/python -m jobs.selfcheck $(ARGS)
+
 test: setup-horovod .venv/.dev
 	$(BIN)/pytest -n 2 --dist loadscope $(ARGS)
 
@@ -29,6 +32,9 @@ test-fast: .venv/.dev
 
 test-gpu: .venv/.dev
 	$(BIN)/pytest -m gpu tests/test_gpu.py $(ARGS)
+
+check-wheel:
+	scripts/check_wheel.sh $(UV)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

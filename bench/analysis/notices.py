@@ -2,9 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
+from bench.analysis import intervals
 from bench.analysis.workload import WorkloadResult, device_of
 from bench.store.folder import Stored
 from bench.text import count, listing
+
+_MOST_INTERFERENCE = 0.15
+_MOST_DEVIATION = 0.05
+_MOST_NAMES = 5
 
 
 def warnings(stored: Stored, workloads: Sequence[WorkloadResult]) -> list[str]:
@@ -23,11 +28,43 @@ def _warnings(stored: Stored, workloads: Sequence[WorkloadResult]) -> Iterator[s
             yield f"A slot on {slot.node} shared its cores with another, which lowers throughput and widens intervals."
         if slot.other_processes:
             yield f"Other processes were on GPU {slot.gpu} of {slot.node}: {listing(slot.other_processes)}."
+    yield from _noise(workloads)
     for workload in workloads:
         if len({device_of(match) for match in workload.matches}) > 1:
             yield f"{workload.name} ran on unlike devices. Its throughput is that on {workload.device} alone."
     if len({tuple(match.versions.get(name) for name in ("mxnet", "gluoncv", "numpy")) for match in stored.matches}) > 1:
         yield "The matches did not all run on the same versions of MXNet, GluonCV and NumPy."
+
+
+def _noise(workloads: Sequence[WorkloadResult]) -> Iterator[str]:
+    if busy := {w.name: share for w in workloads if (share := _interference(w)) > _MOST_INTERFERENCE}:
+        yield (
+            f"The machine was too busy to trust the throughputs of {_some(list(busy))}: other work took up to "
+            f"{max(busy.values()):.0%} of their cores. Speed-ups suffer less. Run again when it is idle."
+        )
+    if shaky := {w.name: deviation for w in workloads if (deviation := _deviation(w)) > _MOST_DEVIATION}:
+        yield (
+            f"Timing was too noisy to trust small differences in {_some(list(shaky))}: a speed-up varied by up to "
+            f"{max(shaky.values()):.0%} from seed to seed. Use a quieter machine, or more steps and seeds."
+        )
+
+
+def _interference(workload: WorkloadResult) -> float:
+    known = [(match.interference, match.seconds) for match in workload.matches if match.interference is not None]
+    return sum(share * seconds for share, seconds in known) / (sum(seconds for _, seconds in known) or 1)
+
+
+def _deviation(workload: WorkloadResult) -> float:
+    """Of the least steady speed-up. Unlike devices rightly differ, and two seeds say too little."""
+    if len({device_of(match) for match in workload.matches}) > 1:
+        return 0
+    speedups = [found for variant in workload.variants if (found := variant.paired) and found.enough_turns]
+    return max((intervals.deviation(found.logs) or 0 for found in speedups if len(found.logs) > 2), default=0)
+
+
+def _some(names: list[str]) -> str:
+    rest = len(names) - _MOST_NAMES
+    return listing(names if rest < 2 else [*names[:_MOST_NAMES], f"{rest} more"])
 
 
 def notes(workload: WorkloadResult) -> list[str]:

@@ -20,7 +20,7 @@ SUMMARY_COLUMNS = """workload variant device workers emulated runs throughput sp
     note""".split()  # noqa: SIM905
 RUNS_COLUMNS = """workload variant seed status agreement steps throughput final_loss val_accuracy first_bad_step
     skipped_steps setup_seconds peak_memory_mb weights_hash batches_hash device emulated node gpu turns recovered
-    peak_device_mb attempts signal error metrics""".split()  # noqa: SIM905
+    peak_device_mb attempts interference signal error metrics""".split()  # noqa: SIM905
 FINDINGS_COLUMNS = """workload variant seed cause step onset_step phase operator layer row message remedy remedy_tested
     first_inf_step first_nan_step parameter source rank recovered command""".split()  # noqa: SIM905
 _WHOLE = {"step", "onset_step", "row", "rank", "first_inf_step", "first_nan_step", "first_bad_step", "payback_steps"}
@@ -118,6 +118,7 @@ class Result:
                 "gpu": match.slots[0].gpu if match.slots and match.slots[0].kind == "gpu" else None,
                 "turns": len(run.turns),
                 "attempts": match.attempts,
+                "interference": match.interference,
                 "metrics": "; ".join(f"{name}={value:.6g}" for name, value in run.metrics.items()) or None,
             }
             for match in self.stored.matches

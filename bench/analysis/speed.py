@@ -4,12 +4,15 @@ import math
 import statistics
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 from bench.analysis import intervals
 from bench.analysis.intervals import Estimate
 from bench.store.records import FAILED, RunRecord
 
 FEWEST_TURNS = 12
+# From the median absolute deviation of normal values to the standard error of their median, times the root of n.
+_MEDIAN_ERROR = 1.4826 * math.sqrt(math.pi / 2)
 
 
 def throughput(run: RunRecord) -> float | None:
@@ -30,15 +33,27 @@ def log_ratios(run: RunRecord, reference: RunRecord) -> list[float]:
 
 @dataclass(frozen=True)
 class Speedup:
-    logs: tuple[float, ...]
-    """One for each match that counts: the median of its paired log-ratios."""
+    matches: list[list[float]]
+    """The paired log-ratios of each match that counts."""
     enough_turns: bool
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[RunRecord, RunRecord]]) -> "Speedup | None":
         matches = [ratios for run, reference in pairs if (ratios := log_ratios(run, reference))]
         long = [ratios for ratios in matches if len(ratios) >= FEWEST_TURNS]
-        return cls(tuple(map(statistics.median, long or matches)), bool(long)) if matches else None
+        return cls(long or matches, bool(long)) if matches else None
+
+    @cached_property
+    def logs(self) -> tuple[float, ...]:
+        return tuple(map(statistics.median, self.matches))
+
+    @property
+    def variance_from_turns(self) -> float:
+        """The variance that `logs` would have if matches differed only by the luck of their turns."""
+        return statistics.fmean(
+            (_MEDIAN_ERROR * statistics.median(abs(ratio - middle) for ratio in ratios)) ** 2 / len(ratios)
+            for ratios, middle in zip(self.matches, self.logs, strict=True)
+        )
 
     @property
     def estimate(self) -> Estimate:

@@ -3,10 +3,13 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from bench.analysis import ties
 from bench.analysis.intervals import Estimate
+from bench.analysis.speed import FEWEST_TURNS
 from bench.analysis.workload import VariantResult, WorkloadResult
-from bench.text import listing
+from bench.text import count, listing
 
+_FEWEST_STEPS = FEWEST_TURNS + 2  # With the warm-up.
 _FAULTS = {
     "wrong_gradient": "wrong gradients",
     "wrong_output": "wrong outputs",
@@ -68,11 +71,24 @@ def _speed(best: VariantResult, ranked: list[VariantResult], tied: list[VariantR
     lead = best.against(runner_up)
     gain = "" if best is reference else f"{times(best.speedup)} the speed of {reference.name}"
     if not lead or lead.estimate.low is None:
-        return f"it looks fastest{f', at {gain}' if gain else ''}, but there are too few seeds or steps to be sure"
+        doubt = f"there are too few seeds or steps to be sure (it takes 2 seeds of {_FEWEST_STEPS} steps; 5 are better)"
+        return f"it looks fastest{f', at {gain}' if gain else ''}, but {doubt}"
     if tied:
-        return f"{gain + ', and ' if gain else 'it is '}tied with {listing(variant.name for variant in tied)}"
+        names = listing(variant.name for variant in tied)
+        return f"{gain + ', and ' if gain else 'it is '}tied with {names}{_settling(best, tied[0])}"
     over = "" if runner_up is reference else f"{times(lead.estimate)} the speed of {runner_up.name}, the runner-up"
     return ", and ".join(filter(None, [gain, over.replace("the speed", "that") if gain else over]))
+
+
+def _settling(best: VariantResult, rival: VariantResult) -> str:
+    tie = best.against(rival)
+    if not tie or tie.estimate.low is None:
+        return ""
+    effort = ties.to_settle(tie, max(len(run.losses) for run in best.runs))
+    if not effort:
+        return f" (within {ties.NEGLIGIBLE:.0%} of {rival.name})"
+    ways = [count(number, noun) for number, noun in ((effort.seeds, "seed"), (effort.steps, "step")) if number]
+    return f" (about {' or '.join(ways)} would settle it)" if ways else " (only a quieter machine would settle it)"
 
 
 def _caveats(best: VariantResult) -> list[str]:

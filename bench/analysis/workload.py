@@ -148,11 +148,15 @@ class VariantResult:
         return Speedup.of(zip(self.runs, other.runs, strict=True)) if other else None
 
     @cached_property
+    def paired(self) -> Speedup | None:
+        """Its turns against the pace setter's."""
+        return None if self is self.workload.pace_setter else self.against(self.workload.pace_setter)
+
+    @cached_property
     def speedup(self) -> Estimate | None:
         if self is self.workload.pace_setter:
             return Estimate(1.0)
-        found = self.against(self.workload.pace_setter)
-        return found.estimate if found else None
+        return self.paired.estimate if self.paired else None
 
     def _twin(self, **changes: Any) -> "VariantResult | None":
         wanted = self.definition | changes

@@ -13,6 +13,7 @@ from typing import Any
 import ray
 
 from bench.cluster import hardware
+from bench.cluster.interference import Interference
 from bench.errors import Unfinished
 from bench.match.channel import Channel, HostFacts, Limits, Remains, SlotLost
 from bench.match.conduct import conduct
@@ -91,7 +92,10 @@ class SlotActor:
     def conduct(self, plan: MatchPlan, peers: list[Any]) -> Outcome:
         self._share = 0.0
         self.begin_match()
-        return conduct(plan, [self._host, *map(_RemoteHost, peers)], lambda share: setattr(self, "_share", share))
+        interference = Interference(self._host.facts.slot.cores)
+        outcome = conduct(plan, [self._host, *map(_RemoteHost, peers)], lambda share: setattr(self, "_share", share))
+        outcome.record.interference = interference.share()
+        return outcome
 
     def share(self) -> float:
         return self._share

@@ -19,7 +19,7 @@ from bench.protocol.spec import Arrays, Survey
 from bench.store.records import Finding, MatchRecord, RunRecord
 from bench.suite.plan import MatchPlan
 
-_TRAINING_SHARE = 0.9
+TRAINING_SHARE = 0.9
 
 
 def conduct(plan: MatchPlan, hosts: Sequence[Host], report: Callable[[float], None] = lambda share: None) -> Outcome:
@@ -40,7 +40,7 @@ def conduct(plan: MatchPlan, hosts: Sequence[Host], report: Callable[[float], No
         except Failed as failed:
             _fail_all(record, plan, failed.failure)
         else:
-            _Match(launcher, survey, lambda share: report(share * _TRAINING_SHARE)).play(record)
+            _Match(launcher, survey, lambda share: report(share * TRAINING_SHARE)).play(record)
     finally:
         launcher.close()
     record.seconds = time.time() - record.started

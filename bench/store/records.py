@@ -116,6 +116,8 @@ class MatchRecord(Record):
     started: float = 0
     seconds: float = 0
     attempts: int = 1
+    interference: float | None = None
+    """The share of its first slot's cores that other work took, where they were pinned."""
     notes: list[str] = []
 
 

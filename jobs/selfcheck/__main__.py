@@ -1,0 +1,53 @@
+"""Measures how precise matchbench is on this machine, and what it costs. Exits with 1 if a target is missed.
+
+All the checks take about half an hour on two cores. Leave the machine idle meanwhile.
+"""
+
+import argparse
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from bench.cluster import hardware
+from bench.report import terminal
+from jobs.selfcheck import disturbance, precision, wall_time
+
+CHECKS = {
+    "start-up": wall_time.start_up,
+    "precision": precision.against_itself,
+    "hog": precision.beside_a_hog,
+    "slowdown": precision.planted_slowdown,
+    "simulation": precision.simulated_coverage,
+    "overhead": disturbance.against_a_bare_loop,
+    "amp": disturbance.emulated_amp,
+    "wall-time": wall_time.against_plain_scripts,
+    "slots": wall_time.two_slots,
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="make selfcheck ARGS=", description=__doc__)
+    parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"any of {', '.join(CHECKS)}; by default all")
+    names = parser.parse_args().checks or list(CHECKS)
+    if unknown := [name for name in names if name not in CHECKS]:
+        parser.error(f"there is no check {unknown[0]!r}; choose from {', '.join(CHECKS)}")
+    figures = []
+    for name in names:
+        started = time.monotonic()
+        with tempfile.TemporaryDirectory(prefix="selfcheck-") as scratch:
+            for figure in CHECKS[name](Path(scratch)):
+                figures.append(figure)
+                print(f"{name}: {figure.name}: {figure.shown} ({time.monotonic() - started:.0f} s)", file=sys.stderr)
+    out = terminal.console()
+    out.print(terminal.text(f"\n{hardware.processor_name()}, {hardware.usable_cores()} cores", "bold"))
+    rows = [(f.name, f.shown, f.target, {True: "met", False: "MISSED", None: ""}[f.met]) for f in figures]
+    out.print(terminal.table(["figure", "measured", "target", ""], rows, left=["target", ""]))
+    return int(any(figure.met is False for figure in figures))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,92 @@
+"""How much matchbench slows what it measures."""
+
+import contextlib
+import os
+import statistics
+import subprocess
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from bench.analysis import speed
+from bench.cluster import hardware
+from bench.match.conduct import TRAINING_SHARE, conduct
+from bench.match.host import STEADY_ALLOCATOR, LocalHost
+from bench.protocol.node import NodePaths
+from bench.protocol.spec import Device
+from bench.store.records import Slot
+from bench.suite.load import load_suite
+from bench.suite.plan import MatchPlan
+from jobs.selfcheck import runners
+from jobs.selfcheck.figure import Figure
+
+MODES = ["imperative", "hybridized", "static", "symbolic"]
+_COMMON = {"data": "digits", "batch_size": 32, "optimizer": runners.SGD, "audit": False}
+# For each: its keys, the steps in a block of the bare loop, and the target.
+_WORKLOADS = {
+    "ResNet-20": ({"model": "cifar_resnet20_v1", "steps": 100}, 5, 0.98),
+    "1 ms MLP": ({"model": "mlp", "steps": 1500}, 50, 0.95),
+}
+
+
+def against_a_bare_loop(scratch: Path) -> Iterator[Figure]:
+    for label, (keys, block, target) in _WORKLOADS.items():
+        plans = load_suite(_COMMON | keys | {"variants": MODES, "seeds": 6}).matches()
+        runners.plain_command(plans[0].workload, MODES[0], 0, scratch)  # Writes the data, before there are rivals.
+        with ProcessPoolExecutor(min(hardware.usable_cores(), len(plans)), max_tasks_per_child=1) as pool:
+            matches = list(pool.map(_side_by_side, plans, [block] * len(plans), [scratch] * len(plans)))
+        for mode in MODES:
+            ratio = statistics.geometric_mean(match[mode] for match in matches)
+            yield Figure(f"Throughput against a bare loop: {label}, {mode}", ratio, "{:.3f}", at_least=target)
+
+
+def _side_by_side(plan: MatchPlan, block: int, scratch: Path) -> dict[str, float]:
+    """A match on one core, as a slot conducts it. Between its turns, bare loops on that core keep up with it."""
+    cores = hardware.Cores(1)
+    hardware.pin(cores.numbers)
+    workload = plan.workload
+    assert workload.steps and workload.batch_size
+    env = runners.plain_env() | STEADY_ALLOCATOR | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    blocks: dict[str, list[float]] = {mode: [] for mode in MODES}
+    with contextlib.ExitStack() as stack:
+        loops = {
+            mode: stack.enter_context(_BareLoop(runners.plain_command(workload, mode, plan.seed, scratch, True), env))
+            for mode in MODES
+        }
+
+        def keep_up(share: float) -> None:
+            if (len(blocks[MODES[0]]) + 1) * (block + 1) <= share / TRAINING_SHARE * (workload.steps or 0):
+                for mode, loop in loops.items():
+                    loop.train(1)  # A loop that never paused would have its caches full.
+                    blocks[mode].append(loop.train(block) / block)
+
+        for loop in loops.values():
+            loop.train(1)
+        host = LocalHost(NodePaths(scratch / str(os.getpid())), Device("cpu"), Slot(cores=cores.numbers))
+        stack.callback(host.close)
+        record = conduct(plan, [host], keep_up).record
+    return {
+        run.variant: (speed.throughput(run) or 0) * statistics.median(blocks[run.variant]) / workload.batch_size
+        for run in record.runs
+    }
+
+
+class _BareLoop(subprocess.Popen[str]):
+    def __init__(self, command: list[str], env: dict[str, str]) -> None:
+        super().__init__(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def train(self, steps: int) -> float:
+        assert self.stdin and self.stdout
+        print(steps, file=self.stdin, flush=True)
+        return float(self.stdout.readline())
+
+
+def emulated_amp(scratch: Path) -> Iterator[Figure]:
+    sizes = {8: 60, 32: 20}
+    workloads = [{"name": str(n), "data": {"name": "digits", "size": n}, "steps": steps} for n, steps in sizes.items()]
+    keys = {"model": "cifar_resnet20_v1", "variants": ["hybridized", "amp"], "seeds": 4, "workload": workloads}
+    for workload in runners.matchbench(_COMMON | keys, scratch)[0].workloads:
+        full, half = (variant.throughput for variant in workload.variants)
+        assert full and half
+        name = f"Emulated AMP step against float32: ResNet-20, {workload.name}x{workload.name}"
+        yield Figure(name, full.value / half.value, "{:.1f}x", at_most=4)

@@ -1,0 +1,65 @@
+"""The two ways to run a workload: through the `matchbench` command, and through the plain script."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tomli_w
+
+import bench
+from bench import system
+from bench.data import decode
+from bench.data.batches import Batches
+from bench.suite.workload import Workload
+
+COMMAND = [sys.executable, "-m", "bench"]
+SGD = {"name": "sgd", "learning_rate": 0.05, "momentum": 0.9}
+
+
+def matchbench(keys: Mapping[str, Any], scratch: Path) -> tuple[bench.Result, float]:
+    """The result, and the seconds that the whole command took."""
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    (folder / "selfcheck.toml").write_text(tomli_w.dumps({"device": "cpu", **keys}))
+    started = time.monotonic()
+    output([*COMMAND, "run", folder / "selfcheck.toml", "--out", folder / "result", "--address", "local"])
+    seconds = time.monotonic() - started
+    result = bench.load(folder / "result")
+    if failed := result.runs.error.dropna().tolist():
+        sys.exit(f"A run failed, so nothing can be measured: {failed[0]}")
+    return result, seconds
+
+
+def output(command: list[Any], env: Mapping[str, str] | None = None) -> str:
+    done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{command[1:3]} exited with status {done.returncode}:\n{done.stderr[-2000:]}")
+    return done.stdout
+
+
+def plain_env() -> dict[str, str]:
+    return os.environ | system.library_path()
+
+
+def plain_command(workload: Workload, mode: str, seed: int, scratch: Path, on_request: bool = False) -> list[str]:
+    """The script is spared the reading and resizing of its data, which counts in its favour."""
+    assert workload.batch_size is not None
+    data = scratch / f"{workload.name}.npz"
+    if not data.exists():
+        dataset = decode.decode(workload, scratch / "decoded")
+        whole = Batches(dataset, workload, 0, len(dataset.train), decode.image_size(workload, dataset))[0]
+        np.savez(data, images=whole.inputs[0], labels=whole.labels[0])
+    settings = {
+        "model": {"name": workload.model.name, **workload.model.options},
+        "optimizer": {"name": workload.optimizer.name, **workload.optimizer.options},
+        "cosine": workload.schedule is not None,
+        **{"data": str(data), "steps": workload.steps, "batch_size": workload.batch_size},
+        **{"mode": mode, "seed": seed, "on_request": on_request},
+    }
+    return [sys.executable, str(Path(__file__).with_name("plain_script.py")), json.dumps(settings)]

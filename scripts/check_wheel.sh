@@ -1,0 +1,29 @@
+#!/usr/bin/env bash
+# Builds the wheel, installs it into an empty environment outside the checkout, and runs one seed of the default suite
+# there as on a server without libGL. Its argument is the path of uv.
+set -euo pipefail
+uv=$1
+checkout=$(cd "$(dirname "$0")/.." && pwd)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+"$uv" build --quiet --out-dir dist "$checkout"
+"$uv" venv --quiet --python 3.11 env
+"$uv" pip install --quiet --python env dist/*.whl
+
+# GluonCV brings the desktop OpenCV, which shares its files with the headless one. Let it win, and break libGL.
+desktop=$("$uv" pip freeze --quiet --python env | grep '^opencv-python==')
+"$uv" pip install --quiet --python env --reinstall --no-deps "$desktop"
+mkdir broken
+touch broken/libGL.so.1
+export LD_LIBRARY_PATH=$work/broken${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+if env/bin/python -c "import cv2" 2>/dev/null; then
+  echo "OpenCV still loads, so this would not show that libGL is not needed." >&2
+  exit 1
+fi
+
+env -u RAY_ADDRESS env/bin/matchbench run --seeds 1 --fail-on failed >output
+grep -q "wrong_gradient" output
+grep -q "uPlot" results/latest/report.html
+echo "The wheel installs, and runs the default suite."
