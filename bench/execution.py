@@ -73,10 +73,7 @@ class Execution:
     """`folder` is set as soon as there is one, so that a caller can report on it however the work ends."""
 
     def __init__(self, address: str | None, observer: Observer) -> None:
-        self.address = address or os.environ.get("RAY_ADDRESS") or None
-        if self.address == "local":
-            self.address = None
-        self.observer = observer
+        self.address, self.observer = address, observer
         self.folder: Folder | None = None
 
     def start(self, suite: Suite, out: Path | None, root: Path = Path("results")) -> None:

@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import sys
 from collections.abc import Iterable
 
 _MARKS = [
@@ -31,6 +32,11 @@ def detect_encoding(head: bytes) -> str:
 def printable(text: object) -> str:
     """With control characters spelt out, so that they cannot move the cursor or reorder the line."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def say(text: object) -> None:
+    """On standard error."""
+    print(printable(text), file=sys.stderr)
 
 
 def listing(items: Iterable[object]) -> str:

@@ -5,6 +5,7 @@ import re
 import shlex
 import signal
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -91,7 +92,9 @@ def test_ctrl_c_keeps_what_is_done_and_leaves_no_process(tmp_path):
         "--out",
         tmp_path,
     ]
-    with subprocess.Popen(command, env=marked.env, stderr=subprocess.PIPE, text=True) as process:
+    # A shell's background job ignores SIGINT, and so would all that it starts.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(command, env=marked.env, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         wait_until(lambda: list(tmp_path.glob("matches/*.json")))
         assert len(marked.processes()) > 5
         process.send_signal(signal.SIGINT)

@@ -2,6 +2,8 @@
 
 import pytest
 
+from bench.match.launcher import Launcher
+from bench.suite.load import load_suite
 from tests.helpers import MODES, ROOT, causes, runs, statuses
 
 pytestmark = pytest.mark.real
@@ -60,6 +62,12 @@ def test_python_that_changes_only_late_is_caught_by_the_later_steps(play, model_
     (finding,) = record.findings
     assert (finding.variant, finding.cause) == ("hybridized", "tracing")
     assert finding.step >= 12
+
+
+@pytest.mark.parametrize(("dropout", "draws"), [(0, False), (0.5, True)])
+def test_an_initializers_draws_are_not_taken_for_the_models(host, dropout, draws):
+    (plan,) = load_suite({"model": {"name": "mlp", "dropout": dropout}, "seeds": 1}).matches()
+    assert Launcher(plan, [host]).prepare().draws == draws
 
 
 def test_a_pause_that_tracing_ignores_is_tracing_not_mxnet(play, model_file):

@@ -12,6 +12,7 @@ from packaging.markers import Marker
 
 from bench import system
 from bench.cluster import hardware
+from bench.system.__main__ import main as check
 from tests.helpers import ROOT
 
 # The CUDA entries of `readelf -d libmxnet.so` for mxnet-cu117 1.9.1, but for the driver's; the wheel of each; and the
@@ -138,7 +139,7 @@ def test_the_check_names_what_is_missing_and_excuses_only_the_driver(site, fake,
     install(site, "mxnet-cu117")
     fake("ldd", rf"printf '\tlibm.so.6 => /lib/libm.so.6 (0x7f00)\n\t{missing} => not found\n'")
     monkeypatch.setattr(sys, "argv", ["system", "--cuda"])
-    assert system.main() == status
+    assert check() == status
     said = "".join(capsys.readouterr())
     assert "1 of the 2" in said
     assert missing.split(".")[0] in said

@@ -92,7 +92,7 @@ class Job:
 
     def await_end(self, nodes):
         ending = wait_until(self.ending).groups()
-        wait_until(lambda: not self.marked.processes(), 20)
+        assert not [process.cmdline() for process in psutil.wait_procs(self.marked.processes(), timeout=60)[1]]
         assert not [node["HOME"] for node in nodes if Path(node["HOME"]).exists()], self.log()
         return ending
 

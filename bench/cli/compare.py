@@ -1,22 +1,16 @@
 """`compare`."""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bench.cli.run import option
+from bench.cli.options import GateThroughput, Threshold, option, parse_threshold
 from bench.cli.status import Status
 from bench.errors import UserError
 
 if TYPE_CHECKING:
     from bench.analysis.comparison import Comparison
-
-Threshold = Annotated[float, typer.Option(metavar="PERCENT", help="A smaller change is no regression.")]
-GateThroughput = Annotated[
-    bool, typer.Option("--gate-throughput", help="On like hardware, a fall in throughput is a regression too.")
-]
 
 
 def compare(
@@ -28,11 +22,12 @@ def compare(
 ) -> None:
     """Say what changed between two results, and exit 1 on a regression."""
     from bench.analysis.comparison import Comparison
+    from bench.store.files import check_writable
     from bench.store.folder import Folder
 
     share = parse_threshold(threshold)
     before, after = Folder(old).read(), Folder(new).read()
-    _check_writable(out or new)
+    check_writable(out or new)
     comparison = Comparison(before, after, share, gate_throughput)
     if old.samefile(new):
         comparison.warnings.append("OLD and NEW are the same result.")
@@ -46,22 +41,8 @@ def compare(
         raise typer.Exit(Status.GATE_FAILED)
 
 
-def parse_threshold(percent: float) -> float:
-    if not 0 <= percent < 100:
-        raise UserError("--threshold", f"expected a percentage of at least 0 and under 100, not {percent:g}")
-    return percent / 100
-
-
 def publish(comparison: "Comparison", out: Path) -> None:
     from bench.report import comparison_files, comparison_terminal
 
     comparison_files.write(comparison, out)
     comparison_terminal.show(comparison, out / "compare.html")
-
-
-def _check_writable(out: Path) -> None:
-    existing = next(folder for folder in (out, *out.absolute().parents) if os.path.exists(folder))
-    if not existing.is_dir():
-        raise UserError("--out", f"{existing} is a file, not a folder")
-    if not os.access(existing, os.W_OK | os.X_OK):
-        raise UserError("--out", f"cannot write in {existing}", "Choose another folder.")

@@ -1,10 +1,9 @@
 """`doctor`."""
 
-import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from bench.cli.run import Address
+from bench.cli.options import Address
 from bench.errors import Unfinished
 from bench.text import count, listing, printable
 
@@ -18,7 +17,7 @@ def doctor(address: Address = None) -> None:
     from bench.cluster.session import Session
     from bench.suite.plan import Settings
 
-    with Session(address or os.environ.get("RAY_ADDRESS"), Settings()) as session:
+    with Session(address, Settings()) as session:
         session.receive()
         nodes = [event for event in session.events(Examine()) if isinstance(event, NodeReport)]
     for node in nodes:

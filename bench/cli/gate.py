@@ -1,6 +1,5 @@
 """`--fail-on`: turns what a result found into an exit status."""
 
-import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,7 +7,7 @@ import typer
 
 from bench.cli.status import Status
 from bench.errors import UserError, choose
-from bench.text import listing, printable
+from bench.text import listing, say
 
 if TYPE_CHECKING:
     from bench.analysis.result import Result
@@ -31,12 +30,16 @@ def parse(fail_on: str) -> list[str]:
         raise UserError("--fail-on", cause, fix) from None
 
 
+def failures(result: "Result", conditions: list[str]) -> list[str]:
+    return [
+        f"Gate failed ({condition}): {workload.name}: {listing(names)}"
+        for condition in conditions
+        for workload in result.workloads
+        if (names := [variant.name for variant in workload.variants if _CONDITIONS[condition](variant)])
+    ]
+
+
 def enforce(result: "Result", conditions: list[str]) -> None:
-    failed = False
-    for condition in conditions:
-        for workload in result.workloads:
-            if names := [variant.name for variant in workload.variants if _CONDITIONS[condition](variant)]:
-                print(printable(f"Gate failed ({condition}): {workload.name}: {listing(names)}"), file=sys.stderr)
-                failed = True
-    if failed:
+    if lines := failures(result, conditions):
+        say("\n".join(lines))
         raise typer.Exit(Status.GATE_FAILED)

@@ -13,7 +13,7 @@ import typer
 from bench.cli import compare, doctor, history, logs, results, run, scheduled, submit
 from bench.cli.status import Status
 from bench.errors import Unfinished, UserError
-from bench.text import printable
+from bench.text import say
 
 app = typer.Typer(
     help="Matched benchmarks of MXNet training: which variant is fastest, whether all agree, and why one fails.",
@@ -40,7 +40,7 @@ for command in (
 
 
 def _exit(status: Status, message: object) -> NoReturn:
-    print(printable(message), file=sys.stderr)
+    say(message)
     sys.exit(status)
 
 

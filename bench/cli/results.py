@@ -2,7 +2,7 @@
 
 from bench.cli import gate
 from bench.cli.gate import FailOn
-from bench.cli.run import ResultFolder
+from bench.cli.options import ResultFolder
 
 
 def report(folder: ResultFolder, fail_on: FailOn = "") -> None:

@@ -1,33 +1,19 @@
 """`run` and `resume`."""
 
-import shlex
-import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from bench.cli import gate
+from bench.cli.execute import execute
 from bench.cli.gate import FailOn
-from bench.errors import Unfinished, UserError
+from bench.cli.options import Address, Out, ResultFolder, option
+from bench.errors import UserError
 from bench.text import count, printable
 
 if TYPE_CHECKING:
-    from bench.analysis.result import Result
-    from bench.execution import Execution
     from bench.suite.plan import Suite
-
-
-def option(metavar: str, explanation: str) -> Any:
-    return typer.Option(metavar=metavar, help=explanation, show_default=False)
-
-
-Address = Annotated[
-    str | None, option("RAY", "An existing Ray cluster, as HOST:PORT. Default: RAY_ADDRESS, else a Ray of its own.")
-]
-Out = Annotated[Path | None, option("DIR", "Where to write. Default: results/<UTC time>-<suite>.")]
-ResultFolder = Annotated[Path, typer.Argument(metavar="DIR", help="A result.", show_default=False)]
 
 
 def run(
@@ -77,32 +63,6 @@ def resume(folder: ResultFolder, address: Address = None, fail_on: FailOn = "") 
     """Finish an interrupted result: run the matches that it lacks."""
     conditions = gate.parse(fail_on)
     gate.enforce(execute(address, lambda execution: execution.resume(folder)), conditions)
-
-
-def execute(address: str | None, work: Callable[["Execution"], None]) -> "Result":
-    """Do the work with progress shown, and print the result."""
-    from bench.api import reported
-    from bench.cli.progress import Progress
-    from bench.execution import Execution
-    from bench.report import terminal
-
-    progress = Progress()
-    execution = Execution(address, progress)
-    try:
-        with progress:
-            result = reported(execution, lambda: work(execution))
-    except (KeyboardInterrupt, Unfinished) as stop:
-        kept = "Nothing had been run."
-        if execution.folder:
-            kept = (
-                f"What was done is kept. To run the rest: matchbench resume {shlex.quote(str(execution.folder.path))}"
-            )
-        if isinstance(stop, Unfinished):
-            raise Unfinished(f"{stop}\n{kept}") from None
-        print(printable(f"Interrupted. {kept}"), file=sys.stderr)
-        raise
-    terminal.show(result)
-    return result
 
 
 def _seeds(text: str | None) -> int | list[int] | None:

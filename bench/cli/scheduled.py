@@ -1,38 +1,14 @@
 """`scheduled`: what cron, Slurm and Kubernetes call."""
 
-import contextlib
-import fcntl
-import io
-import os
-import shlex
-import signal
-import subprocess
-import sys
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from bench.cli import gate
-from bench.cli.compare import GateThroughput, Threshold, parse_threshold, publish
+from bench.cli.alert import alert
 from bench.cli.gate import FailOn
-from bench.cli.history import history
-from bench.cli.run import Address, execute, option
-from bench.cli.status import Status
-from bench.errors import Unfinished, UserError
-from bench.text import printable
-
-if TYPE_CHECKING:
-    from bench.analysis.result import Result
-    from bench.execution import Execution
-    from bench.store.folder import Folder
-    from bench.suite.plan import Suite
-
-_ALERT_SECONDS = 300
-# Linux refuses to start a command that has a variable of more than 128 KB.
-_LONGEST_REASON = 8000
+from bench.cli.options import Address, GateThroughput, Threshold, option, parse_threshold
 
 
 def scheduled(
@@ -49,7 +25,9 @@ def scheduled(
     ] = False,
 ) -> None:
     """Run a suite unattended, or finish its interrupted result, and gate against the last good one."""
-    job = _Job(suite.expanduser().absolute(), root.expanduser().absolute(), keep, gate_throughput)
+    from bench.cli.scheduled_job import Job
+
+    job = Job(suite.expanduser().absolute(), root.expanduser().absolute(), keep, gate_throughput)
     try:
         job.threshold = parse_threshold(threshold)
         if accept:
@@ -58,184 +36,5 @@ def scheduled(
             job.run(address, gate.parse(fail_on))
     except (Exception, KeyboardInterrupt) as stop:
         if on_failure:
-            _alert(on_failure, job.details(stop))
+            alert(on_failure, job, stop)
         raise
-
-
-@dataclass
-class _Job:
-    suite: Path
-    root: Path
-    keep: int | None
-    gate_throughput: bool
-    threshold: float = 0.05
-    execution: "Execution | None" = None
-    gate_report: str = ""
-
-    def run(self, address: str | None, conditions: list[str]) -> None:
-        from bench.suite.load import load_suite
-
-        if self.keep is not None and self.keep < 1:
-            raise UserError("--keep", f"expected at least 1, not {self.keep}", "Leave it out to keep every result.")
-        plan = load_suite(self.suite)
-        with self._alone():
-            result = execute(address, lambda execution: self._resume_or_start(execution, plan))
-            self._conclude(result, conditions)
-
-    def accept(self) -> None:
-        from bench.store import retention, standing
-
-        if not self.root.is_dir():
-            raise UserError("--root", f"{self.root} is not a folder")
-        with self._alone():
-            results = retention.results_of(self.suite, self.root)
-            newest = next((folder for folder in results if not folder.read().missing), None)
-            if not newest:
-                raise UserError("--accept", f"{self.root} holds no finished result of {self.suite}")
-            standing.mark(newest.path, good=True)
-            _say(f"Accepted {newest.path}: the next result will be compared with it.")
-            self._update_history()
-
-    def _conclude(self, result: "Result", conditions: list[str]) -> None:
-        """Everything that follows a finished result. It is judged first, so that pruning knows which is good."""
-        from bench.store import retention, standing
-
-        said = io.StringIO()
-        with contextlib.redirect_stderr(said), contextlib.suppress(typer.Exit):
-            gate.enforce(result, conditions)
-        failures = said.getvalue().splitlines() + self._regressions(result)
-        standing.mark(result.path, good=not failures)
-        if self.keep:
-            try:
-                for path in retention.prune(self.suite, self.root, self.keep, result.path):
-                    _say(f"Removed {path}")
-            except OSError as error:
-                _say(f"Warning: old results could not all be removed: {error}")
-        self._update_history()
-        if failures:
-            self.gate_report = "\n".join(failures)
-            _say(self.gate_report)
-            raise typer.Exit(Status.GATE_FAILED)
-
-    def _regressions(self, result: "Result") -> list[str]:
-        """Since the last good result, as lines for the alert."""
-        from bench.analysis.comparison import Comparison
-        from bench.report.comparison_words import sentence
-        from bench.store import retention, standing
-
-        results = retention.results_of(self.suite, self.root)
-        good = standing.last_good([folder for folder in results if not folder.path.samefile(result.path)])
-        if not good:
-            _say("There is no good result to compare with yet.")
-            return []
-        comparison = Comparison(good.read(), result.stored, self.threshold, self.gate_throughput)
-        publish(comparison, result.path)
-        if not comparison.changes:
-            return [f"Gate failed: nothing can be compared with {good.path}.", self._how_to_accept()]
-        lines = [f"Gate failed (regression): {sentence(change)}" for change in comparison.having("regression")]
-        return [*lines, f"The last good result is {good.path}.", self._how_to_accept()] if lines else []
-
-    def _how_to_accept(self) -> str:
-        command = shlex.join(["matchbench", "scheduled", str(self.suite), "--root", str(self.root), "--accept"])
-        return f"If the change is meant, run: {command}"
-
-    def _update_history(self) -> None:
-        """The gate's status stands whatever becomes of the page."""
-        try:
-            history(self.root)
-        except (UserError, Unfinished, OSError) as error:
-            _say(f"Warning: the history was not updated: {error}")
-
-    @contextlib.contextmanager
-    def _alone(self) -> Iterator[None]:
-        """The kernel drops the lock when its holder ends, however it ends, so it is never stale."""
-        from bench.store.files import slug
-
-        try:
-            self.root.mkdir(parents=True, exist_ok=True)
-            lock = (self.root / f".{slug(self.suite.stem)}.lock").open("a")
-        except (FileExistsError, NotADirectoryError, PermissionError) as error:
-            raise UserError("--root", f"cannot use {self.root} as a folder: {error.strerror}") from None
-        with lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise Unfinished(f"An earlier job is still running {self.suite.stem} in {self.root}.") from None
-            yield
-
-    def _resume_or_start(self, execution: "Execution", plan: "Suite") -> None:
-        from bench.store import retention
-
-        self.execution = execution
-        results = retention.results_of(self.suite, self.root)
-        if results and results[0].read().missing:
-            obstacle = _resume(execution, results[0], plan)
-            if not obstacle:
-                return
-            execution.observer.notice(f"Cannot finish {results[0].path}: {obstacle}. Starting a new result.")
-        execution.start(plan, None, self.root)
-
-    def details(self, stop: BaseException) -> dict[str, str]:
-        match stop:
-            case typer.Exit():
-                status, reason = stop.exit_code, self.gate_report
-            case KeyboardInterrupt():
-                status, reason = Status.INTERRUPTED, "Interrupted."
-            case UserError():
-                status, reason = Status.BAD_INPUT, str(stop)
-            case Unfinished():
-                status, reason = Status.UNFINISHED, str(stop)
-            case _:
-                status, reason = Status.UNFINISHED, f"{type(stop).__name__}: {stop}"
-        folder = self.execution.folder if self.execution else None
-        return {
-            "MATCHBENCH_STATUS": str(int(status)),
-            "MATCHBENCH_REASON": printable(reason)[:_LONGEST_REASON],
-            "MATCHBENCH_SUITE": str(self.suite),
-            "MATCHBENCH_RESULT": str(folder.path) if folder else "",
-        }
-
-
-def _resume(execution: "Execution", folder: "Folder", plan: "Suite") -> str | None:
-    """Finish the result, or return why it never can be."""
-    from bench.execution import manifest_of
-
-    try:
-        with folder.locked():
-            pass
-    except UserError:
-        raise Unfinished(f"Another matchbench is still writing {folder.path}.") from None
-    # `resume` goes by the result's own copy of the suite, to which `run` may have applied flags.
-    if folder.manifest.workloads != manifest_of(plan).workloads:
-        return "the suite or its files have changed since it was begun"
-    execution.observer.notice(f"Finishing the interrupted result {folder.path}")
-    try:
-        execution.resume(folder.path)
-    except UserError as error:
-        if execution.folder:  # The result was accepted, so a new one would meet the same fault.
-            raise
-        return f"{error.place}: {error.cause}"
-    return None
-
-
-def _alert(command: str, details: dict[str, str]) -> None:
-    """Whatever becomes of the command, the job's exit status stands."""
-    sys.stdout.flush()
-    try:
-        process = subprocess.Popen(
-            command, shell=True, env=os.environ | details, stdin=subprocess.DEVNULL, start_new_session=True
-        )
-    except OSError as error:
-        _say(f"Warning: the --on-failure command could not be started: {error.strerror}.")
-        return
-    try:
-        if status := process.wait(_ALERT_SECONDS):
-            _say(f"Warning: the --on-failure command exited with status {status}.")
-    except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-        _say(f"Warning: the --on-failure command was ended after {_ALERT_SECONDS} seconds.")
-
-
-def _say(text: str) -> None:
-    print(printable(text), file=sys.stderr)

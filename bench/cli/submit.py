@@ -8,8 +8,9 @@ from typing import Annotated
 import typer
 
 from bench.cli import gate
+from bench.cli.execute import execute
 from bench.cli.gate import FailOn
-from bench.cli.run import Out, execute, option
+from bench.cli.options import Out, option
 from bench.errors import UserError
 
 Dashboard = Annotated[str, option("URL", "The cluster's dashboard, as in http://HEAD:8265.")]

@@ -3,6 +3,8 @@
 import logging
 import os
 import shutil
+import threading
+import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,7 @@ from bench.suite.plan import Settings
 
 # Only plans and records pass through the object store of an embedded Ray.
 _OBJECT_STORE_BYTES = 2 << 30
+_LEAVING_SECONDS = 30
 
 
 @dataclass
@@ -37,13 +40,21 @@ class Cluster:
         """On a cluster that lives on, end our runs and remove our files."""
         if self.embedded:
             return
+        # Ray's calls wait for minutes on a head that has gone, as it does when a scheduler ends the whole job.
+        head, deadline = ray.get_runtime_context().gcs_address, time.monotonic() + _LEAVING_SECONDS
+        leaving = threading.Thread(target=self._release, daemon=True)
+        leaving.start()
+        while leaving.is_alive() and time.monotonic() < deadline and not environment.silence(head, 2):
+            leaving.join(1)
+
+    def _release(self) -> None:
         for actor in self.actors:
             ray.kill(actor)
         alive = {node["NodeID"] for node in self.nodes()}
         remove = ray.remote(num_cpus=0)(slot.remove_scratch)
         removals = [remove.options(**on_node(node)).remote(self.scratch) for node in self.used_nodes & alive]
         if removals:
-            ray.wait(removals, num_returns=len(removals), timeout=30)
+            ray.wait(removals, num_returns=len(removals))
 
 
 def on_node(node_id: str) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from bench.errors import Unfinished
 
 _PR_SET_CHILD_SUBREAPER = 36
 _LONGEST_TEMP_DIR = 36
-_GOODBYE_SECONDS = 35
+_KILLING_SECONDS = 35
 
 
 def main(descriptor: int) -> None:
@@ -74,10 +74,9 @@ def _work(
 
 def _clear_up(goodbyes: list[Callable[[], None]], folders: list[Path]) -> None:
     for goodbye in goodbyes:
-        polite = threading.Thread(target=goodbye, daemon=True)
-        polite.start()
-        polite.join(_GOODBYE_SECONDS)
-    deadline = time.monotonic() + _GOODBYE_SECONDS
+        with contextlib.suppress(Exception):
+            goodbye()
+    deadline = time.monotonic() + _KILLING_SECONDS
     while (descendants := psutil.Process().children(recursive=True)) and time.monotonic() < deadline:
         for process in descendants:
             with contextlib.suppress(psutil.Error):

@@ -1,9 +1,10 @@
-"""Settings that must be in place before Ray is imported."""
+"""Settings that must be in place before Ray is imported, and what can be told of a cluster without it."""
 
 import ipaddress
 import os
 import re
 import secrets
+import socket
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -59,6 +60,16 @@ def for_cluster(address: str) -> dict[str, str]:
 def host_and_port(address: str) -> tuple[str, int | None]:
     parts = urlsplit(address if "://" in address else f"//{address}")
     return parts.hostname or "", parts.port
+
+
+def silence(address: str, seconds: float) -> str | None:
+    """Why nothing answers there, if nothing does."""
+    host, port = host_and_port(address)
+    try:
+        socket.create_connection((host, port or 0), timeout=seconds).close()
+    except OSError as error:
+        return str(error.strerror or error)
+    return None
 
 
 def is_loopback(address: str) -> bool:

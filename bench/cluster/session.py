@@ -5,6 +5,7 @@ however the caller ends, SIGKILL included, the dispatcher sees the socket close 
 """
 
 import contextlib
+import os
 import shutil
 import socket
 import subprocess
@@ -32,14 +33,15 @@ def check_address(address: str, place: str = "--address") -> None:
         host, port = "", None
     if not host or not port:
         raise UserError(place, f"{address!r} is not a host and port", "Write it as in 10.0.0.5:6379.")
-    try:
-        socket.create_connection((host, port), timeout=10).close()
-    except OSError as error:
-        raise Unfinished(f"No Ray cluster answers at {address}: {error.strerror or error}.") from None
+    if reason := environment.silence(address, 10):
+        raise Unfinished(f"No Ray cluster answers at {address}: {reason}.")
 
 
 class Session:
     def __init__(self, address: str | None, settings: Settings) -> None:
+        address = address or os.environ.get("RAY_ADDRESS") or None
+        if address == "local":
+            address = None
         if address and address.startswith("http"):
             fix = "Use `matchbench submit` with it, or give the head's own port, as in HOST:6379."
             raise UserError("--address", f"{address} is a dashboard's address", fix)

@@ -80,10 +80,15 @@ def _from_forward_pass(parts: Parts, inputs: list[Any], labels: list[Any]) -> tu
         seen.append(call.but(inputs=[id(x) for x in call.inputs]))
         return proceed(call)
 
-    parts.net.hybridize(False)
-    with operators.applying(collect):
+    def forward() -> tuple[Any, Any]:
         outputs = parts.net(*parts.net_arguments(inputs))
-        loss = parts.loss(*parts.loss_arguments(outputs, labels))
+        return outputs, parts.loss(*parts.loss_arguments(outputs, labels))
+
+    parts.net.hybridize(False)
+    if any(parameter._deferred_init for parameter in parts.parameters().values()):
+        forward()  # The first pass initializes them, and those draws are not the model's.
+    with operators.applying(collect):
+        outputs, loss = forward()
     mx.nd.waitall()
     _check_loss(loss, len(inputs[0]))
     names = {id(p._data[0]): name for name, p in parts.parameters().items() if p._data is not None}

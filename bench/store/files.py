@@ -1,10 +1,37 @@
-"""Writing that a crash or a full disk cannot leave half done."""
+"""Making folders, and writing that a crash or a full disk cannot leave half done."""
 
+import contextlib
+import itertools
 import os
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 
-from bench.errors import Unfinished
+from bench.errors import Unfinished, UserError
+
+
+def check_writable(out: Path) -> None:
+    """That it is a folder to write in, or can be made one."""
+    existing = next(folder for folder in (out, *out.absolute().parents) if os.path.exists(folder))
+    if not existing.is_dir():
+        raise UserError("--out", f"{existing} is a file, not a folder")
+    if not os.access(existing, os.W_OK | os.X_OK):
+        raise UserError("--out", f"cannot write in {existing}", "Choose another folder.")
+
+
+def dated_folder(root: Path, name: str) -> Path:
+    """A new `root/<UTC time>-<name>`."""
+    stem = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{slug(name)}"
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        for number in itertools.count(1):
+            path = root / (stem if number == 1 else f"{stem}-{number}")
+            with contextlib.suppress(FileExistsError):
+                path.mkdir()
+                break
+    except OSError as error:
+        raise UserError(root, f"cannot make a folder in it: {error.strerror}", "Choose one with --out.") from None
+    return path
 
 
 def write_atomically(path: Path, content: str | bytes) -> None:

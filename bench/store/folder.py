@@ -2,19 +2,17 @@
 
 import contextlib
 import fcntl
-import itertools
 import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from bench.errors import UserError
-from bench.store.files import slug, write_atomically
+from bench.store.files import check_writable, dated_folder, slug, write_atomically
 from bench.store.records import FORMAT, Manifest, MatchRecord
 
 MANIFEST, SUITE, LATEST = "manifest.json", "suite.toml", "latest"
@@ -37,31 +35,16 @@ class Stored:
 
 
 def check_free(path: Path) -> None:
-    if path.exists() and not path.is_dir():
-        raise UserError("--out", f"{path} is a file, not a folder")
-    if (path / MANIFEST).exists():
+    if os.path.exists(path / MANIFEST):
         raise UserError("--out", f"{path} already holds a result", "Choose another folder, or `matchbench resume` it.")
     if taken := [name for name in _OWN_NAMES if os.path.lexists(path / name)]:
         raise UserError("--out", f"{path} holds {taken[0]}, which would be overwritten", "Choose another folder.")
-    existing = next(folder for folder in (path, *path.absolute().parents) if folder.exists())
-    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-        raise UserError("--out", f"cannot write in {existing}")
+    check_writable(path)
 
 
 def new_folder(root: Path, suite: str) -> Path:
     """`root/<UTC time>-<suite>`, which `root/latest` then points at."""
-    stem = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{slug(suite)}"
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        for number in itertools.count(1):
-            path = root / (stem if number == 1 else f"{stem}-{number}")
-            with contextlib.suppress(FileExistsError):
-                path.mkdir()
-                break
-    except OSError as error:
-        raise UserError(
-            root, f"cannot make a folder for the result: {error.strerror}", "Choose one with --out."
-        ) from None
+    path = dated_folder(root, suite)
     with contextlib.suppress(OSError):  # Not every file system has links.
         link = root / f".{LATEST}.{os.getpid()}"
         link.symlink_to(path.name)

@@ -1,8 +1,4 @@
-"""The system libraries that MXNet's wheels need and do not ship.
-
-Run it to check that MXNet loads; or with a command, to run that command where it will.
-With --cuda it checks the CUDA build's libraries, which takes no GPU; --cuda-wheels names the wheels that hold them.
-"""
+"""The system libraries that MXNet's wheels need and do not ship."""
 
 import ctypes.util
 import importlib.metadata
@@ -48,7 +44,7 @@ def explain(error: str) -> str:
     return f"{missing[1]} is missing ({error})."
 
 
-def _installed(distribution: str, path: str = "") -> Path | None:
+def installed(distribution: str, path: str = "") -> Path | None:
     """Where a distribution keeps `path`, if it is installed."""
     try:
         return Path(str(importlib.metadata.distribution(distribution).locate_file(path)))
@@ -58,9 +54,9 @@ def _installed(distribution: str, path: str = "") -> Path | None:
 
 def cuda_folders() -> dict[str, Path]:
     """The folders of NVIDIA's wheels, by name. The CPU build has none, whatever other packages have brought."""
-    if not _installed("mxnet-cu117"):
+    if not installed("mxnet-cu117"):
         return {}
-    return {name: folder for wheel, name in CUDA_WHEELS.items() if (folder := _installed(wheel, f"nvidia/{name}"))}
+    return {name: folder for wheel, name in CUDA_WHEELS.items() if (folder := installed(wheel, f"nvidia/{name}"))}
 
 
 def library_path() -> dict[str, str]:
@@ -92,7 +88,7 @@ def _arm_links() -> Path:
 
 def cuda_libraries() -> dict[str, str | None]:
     """Each library that the CUDA build needs, and where the loader finds it. ldd's own failure is an OSError."""
-    files = [_installed("mxnet-cu117", "mxnet/libmxnet.so")]
+    files = [installed("mxnet-cu117", "mxnet/libmxnet.so")]
     if cudnn := cuda_folders().get("cudnn"):
         # cuDNN opens its parts only at the first convolution.
         files += sorted(cudnn.glob("lib/libcudnn_*.so.*"))
@@ -102,49 +98,3 @@ def cuda_libraries() -> dict[str, str | None]:
         raise OSError(" ".join((answer.stderr or answer.stdout).split()))
     found = re.findall(r"^\s*(\S+) => (?:not found|(.+) \(0x)", answer.stdout, re.MULTILINE)
     return {name: path or None for name, path in found}
-
-
-def _cuda_problems() -> list[str]:
-    if not _installed("mxnet-cu117"):
-        return ["The CUDA build of MXNet is not installed: run `make setup-gpu`."]
-    if _installed("mxnet"):
-        return ["Both builds of MXNet are installed: run `make setup-gpu` or `make setup-cpu`."]
-    try:
-        libraries = cuda_libraries()
-    except OSError as error:
-        return [f"The libraries cannot be listed: {error}"]
-    missing = [name for name, path in libraries.items() if not path]
-    print(
-        f"Found {len(libraries) - len(missing)} of the {len(libraries)} libraries that the CUDA build of MXNet needs."
-    )
-    if "libcuda.so.1" in missing:
-        # No failure: an image, or a cluster's login node, is often set up without a driver.
-        print("libcuda.so.1 is missing. It comes with NVIDIA's driver; MXNet will load only where that is installed.")
-    return [explain(f"{name}: cannot open shared object file") for name in missing if name != "libcuda.so.1"]
-
-
-def main() -> int:
-    if sys.argv[1:] == ["--cuda-wheels"]:
-        print(*CUDA_WHEELS)
-        return 0
-    if sys.argv[1:] == ["--cuda"]:
-        problems = _cuda_problems()
-        sys.stderr.writelines(f"{problem}\n" for problem in problems)
-        return 1 if problems else 0
-    if sys.argv[1:]:
-        return subprocess.call(sys.argv[1:], env=os.environ | library_path())
-    check = subprocess.run(
-        [sys.executable, "-c", "import mxnet"],
-        env=os.environ | library_path(),
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    if check.returncode:
-        lines = check.stderr.strip().splitlines() or [f"exit status {check.returncode}"]
-        print(f"MXNet cannot be imported: {explain(lines[-1])}", file=sys.stderr)
-    return check.returncode and 1
-
-
-if __name__ == "__main__":
-    sys.exit(main())

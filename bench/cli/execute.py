@@ -1,0 +1,38 @@
+"""What every command that runs or fetches matches does around that work."""
+
+import shlex
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from bench.errors import Unfinished
+from bench.text import say
+
+if TYPE_CHECKING:
+    from bench.analysis.result import Result
+    from bench.execution import Execution
+
+
+def execute(address: str | None, work: Callable[["Execution"], None]) -> "Result":
+    """Do the work with progress shown, and print the result."""
+    from bench.api import reported
+    from bench.cli.progress import Progress
+    from bench.execution import Execution
+    from bench.report import terminal
+
+    progress = Progress()
+    execution = Execution(address, progress)
+    try:
+        with progress:
+            result = reported(execution, lambda: work(execution))
+    except (KeyboardInterrupt, Unfinished) as stop:
+        kept = "Nothing had been run."
+        if execution.folder:
+            kept = (
+                f"What was done is kept. To run the rest: matchbench resume {shlex.quote(str(execution.folder.path))}"
+            )
+        if isinstance(stop, Unfinished):
+            raise Unfinished(f"{stop}\n{kept}") from None
+        say(f"Interrupted. {kept}")
+        raise
+    terminal.show(result)
+    return result
