@@ -60,7 +60,7 @@ def result_with(path, wobble):
 
 @pytest.mark.parametrize(
     ("wobble", "words"),
-    [(0.001, "(within 1% of "), (0.01, "(about 35 seeds would settle it)"), (0.2, "only a quieter machine")],
+    [(0.001, "(to within 1%)"), (0.01, "(about 35 seeds would settle it)"), (0.2, "only a quieter machine")],
 )
 def test_a_tie_says_what_would_settle_it(tmp_path, wobble, words):
     # The turns are noiseless, so more steps are never the answer. 35 is the paired t-test's size for d = 0.63.

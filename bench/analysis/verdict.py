@@ -1,5 +1,6 @@
 """Which variant to use for a workload, and why. One that is wrong or unstable is never recommended."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -75,18 +76,19 @@ def _speed(best: VariantResult, ranked: list[VariantResult], tied: list[VariantR
         return f"it looks fastest{f', at {gain}' if gain else ''}, but {doubt}"
     if tied:
         names = listing(variant.name for variant in tied)
-        return f"{gain + ', and ' if gain else 'it is '}tied with {names}{_settling(best, tied[0])}"
+        return f"{gain + ', and ' if gain else 'it is '}tied with {names}{_settling(best, tied)}"
     over = "" if runner_up is reference else f"{times(lead.estimate)} the speed of {runner_up.name}, the runner-up"
     return ", and ".join(filter(None, [gain, over.replace("the speed", "that") if gain else over]))
 
 
-def _settling(best: VariantResult, rival: VariantResult) -> str:
-    tie = best.against(rival)
-    if not tie or tie.estimate.low is None:
-        return ""
-    effort = ties.to_settle(tie, max(len(run.losses) for run in best.runs))
-    if not effort:
-        return f" (within {ties.NEGLIGIBLE:.0%} of {rival.name})"
+def _settling(best: VariantResult, rivals: list[VariantResult]) -> str:
+    """What the hardest of the ties would take."""
+    found = [tie for rival in rivals if (tie := best.against(rival)) and tie.estimate.low is not None]
+    steps = max(len(run.losses) for run in best.runs)
+    efforts = [effort for tie in found if (effort := ties.to_settle(tie, steps))]
+    if not efforts:
+        return f" (to within {ties.NEGLIGIBLE:.0%})" * (len(found) == len(rivals))
+    effort = max(efforts, key=lambda effort: effort.seeds or math.inf)
     ways = [count(number, noun) for number, noun in ((effort.seeds, "seed"), (effort.steps, "step")) if number]
     return f" (about {' or '.join(ways)} would settle it)" if ways else " (only a quieter machine would settle it)"
 

@@ -73,6 +73,7 @@ class Loop:
         except Exception as error:
             interruption = error, self.run.breadcrumb.read()
         mode, losses, skipped = self.mode, [], []
+        keepers = [mode.loss_keeper() for _ in batches]
         self.run.breadcrumb.leave(None, None)
         self._ready()
 
@@ -84,9 +85,9 @@ class Loop:
             mode.forward(batch)
             mode.compute_loss(batch)
             mode.backward()
+            losses.append(keepers[offset]())
             mode.reduce()
             mode.update()
-            losses.append(mode.kept_loss())
             skipped.append(mode.skipped)
         mx.nd.waitall()
         progress.seconds = time.perf_counter() - started

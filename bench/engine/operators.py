@@ -74,6 +74,19 @@ def invoke(call: Call) -> list[Any]:
     return as_list(_invoke(_handle(call.op), call.inputs, keys, values, call.out, False, True))
 
 
+def copier(source: Any, target: Any) -> Callable[[], Any]:
+    """Queues a copy and returns `target`. The arguments are packed now, which is most of what `copyto` costs."""
+    inputs, outputs = ((ctypes.c_void_p * 1)(array.handle) for array in (source, target))
+    written = ctypes.pointer(ctypes.c_int(1)), ctypes.pointer(ctypes.cast(outputs, ctypes.POINTER(ctypes.c_void_p)))
+    arguments = ctypes.c_void_p(_handle("_copyto")), 1, inputs, *written, 0, None, None
+
+    def copy() -> Any:
+        check_call(_LIB.MXImperativeInvoke(*arguments))
+        return target
+
+    return copy
+
+
 def compose(call: Call) -> list[Any]:
     """Add the operator to a graph of Symbols."""
     if call.run:

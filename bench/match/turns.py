@@ -13,10 +13,11 @@ from bench.protocol.spec import Arrays
 WANTED_TURNS = 24
 # A processor's speed wanders within tens of milliseconds, so the shorter two turns are, the more of that they share.
 # A GPU needs longer ones, since Python runs ahead of it and each turn must drain the queue.
-TURN_SECONDS = {"cpu": 0.008, "gpu": 0.1}
+# Starting and draining cost about 0.3 ms, so the fastest run's turn is not cut shorter than this.
+TURN_SECONDS = {"cpu": 0.018, "gpu": 0.1}
+_LONGEST_TURN_SECONDS = 0.1
 # The other runs have emptied the caches, which costs a turn's first step about half a millisecond.
 _LEAD_IN_BELOW_SECONDS = 0.1
-_ALONE_SECONDS = 0.1
 FIRST_AUDITED_STEPS = 2
 
 
@@ -58,9 +59,13 @@ class Group:
         return [run for run in self.runs if run.training and run.sound and not run.spec.emulated]
 
     def _take_turns(self, step: int) -> None:
-        left, slowest = self.steps - step, max((run.step_seconds for run in self._timed()), default=1)
-        lead_in = int(slowest < _LEAD_IN_BELOW_SECONDS and left >= 2 * WANTED_TURNS)
-        size = lead_in + turn_steps(left - lead_in * WANTED_TURNS, slowest, TURN_SECONDS[self.runs[0].spec.device.kind])
+        left, paces = self.steps - step, [run.step_seconds for run in self._timed()] or [1]
+        lead_in = int(max(paces) < _LEAD_IN_BELOW_SECONDS and left >= 2 * WANTED_TURNS)
+        timed = left - lead_in * WANTED_TURNS
+        size = lead_in + min(
+            turn_steps(timed, min(paces), TURN_SECONDS[self.runs[0].spec.device.kind]),
+            turn_steps(timed, max(paces), _LONGEST_TURN_SECONDS),
+        )
         later = [self.steps // 2, self.steps - 2 * size]
         while runs := self._timed():
             due = bool(later) and step >= later[0]
@@ -76,7 +81,7 @@ class Group:
     def _run_out(self, run: Run) -> None:
         """An emulated run takes no turns, and a run past an incident is not timed. Each goes on alone."""
         while run.training:
-            steps = turn_steps(self.steps, run.step_seconds, _ALONE_SECONDS)
+            steps = turn_steps(self.steps, run.step_seconds, _LONGEST_TURN_SECONDS)
             run.train(steps, stepwise=run.sound, group=-1)
             self._progress()
 

@@ -1,14 +1,14 @@
 """How much matchbench slows what it measures."""
 
 import contextlib
+import itertools
 import os
 import statistics
-import subprocess
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from subprocess import PIPE, Popen
 
-from bench.analysis import speed
 from bench.cluster import hardware
 from bench.match.conduct import TRAINING_SHARE, conduct
 from bench.match.host import STEADY_ALLOCATOR, LocalHost
@@ -25,7 +25,7 @@ _COMMON = {"data": "digits", "batch_size": 32, "optimizer": runners.SGD, "audit"
 # For each: its keys, the steps in a block of the bare loop, and the target.
 _WORKLOADS = {
     "ResNet-20": ({"model": "cifar_resnet20_v1", "steps": 100}, 5, 0.98),
-    "1 ms MLP": ({"model": "mlp", "steps": 1500}, 50, 0.95),
+    "1 ms MLP": ({"model": "mlp", "steps": 1200}, 40, 0.95),
 }
 
 
@@ -45,9 +45,10 @@ def _side_by_side(plan: MatchPlan, block: int, scratch: Path) -> dict[str, float
     cores = hardware.Cores(1)
     hardware.pin(cores.numbers)
     workload = plan.workload
-    assert workload.steps and workload.batch_size
     env = runners.plain_env() | STEADY_ALLOCATOR | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
-    blocks: dict[str, list[float]] = {mode: [] for mode in MODES}
+    # Seconds a step, by the number of the turn that each block followed.
+    blocks: dict[str, dict[int, float]] = {mode: {} for mode in MODES}
+    turns = itertools.count()
     with contextlib.ExitStack() as stack:
         loops = {
             mode: stack.enter_context(_BareLoop(runners.plain_command(workload, mode, plan.seed, scratch, True), env))
@@ -55,10 +56,11 @@ def _side_by_side(plan: MatchPlan, block: int, scratch: Path) -> dict[str, float
         }
 
         def keep_up(share: float) -> None:
+            turn = next(turns)
             if (len(blocks[MODES[0]]) + 1) * (block + 1) <= share / TRAINING_SHARE * (workload.steps or 0):
                 for mode, loop in loops.items():
                     loop.train(1)  # A loop that never paused would have its caches full.
-                    blocks[mode].append(loop.train(block) / block)
+                    blocks[mode][turn] = loop.train(block) / block
 
         for loop in loops.values():
             loop.train(1)
@@ -66,19 +68,23 @@ def _side_by_side(plan: MatchPlan, block: int, scratch: Path) -> dict[str, float
         stack.callback(host.close)
         record = conduct(plan, [host], keep_up).record
     return {
-        run.variant: (speed.throughput(run) or 0) * statistics.median(blocks[run.variant]) / workload.batch_size
+        run.variant: statistics.median(
+            bare * run.turns[turn].steps / run.turns[turn].seconds for turn, bare in blocks[run.variant].items()
+        )
         for run in record.runs
     }
 
 
-class _BareLoop(subprocess.Popen[str]):
+class _BareLoop(Popen[str]):
     def __init__(self, command: list[str], env: dict[str, str]) -> None:
-        super().__init__(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+        super().__init__(command, env=env, stdin=PIPE, stdout=PIPE, stderr=PIPE, text=True)
 
     def train(self, steps: int) -> float:
-        assert self.stdin and self.stdout
+        assert self.stdin and self.stdout and self.stderr
         print(steps, file=self.stdin, flush=True)
-        return float(self.stdout.readline())
+        if not (reply := self.stdout.readline()):
+            raise RuntimeError(f"The bare loop failed:\n{self.stderr.read()}")
+        return float(reply)
 
 
 def emulated_amp(scratch: Path) -> Iterator[Figure]:

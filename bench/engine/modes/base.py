@@ -75,9 +75,9 @@ class Mode(ABC):
     def monitor(self, callback: Monitor) -> None:  # noqa: B027
         """Have the graph report each operator's outputs by name, where there is a graph."""
 
-    def kept_loss(self) -> Any:
-        """The last loss, in an array that later steps leave alone."""
-        return self.loss
+    def loss_keeper(self) -> Callable[[], Any]:
+        """Made before the clock starts. It gives one step's loss, in an array that later steps leave alone."""
+        return lambda: self.loss
 
     def metric_outputs(self) -> list[Any]:
         return flatten(self.outputs)

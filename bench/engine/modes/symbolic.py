@@ -9,7 +9,7 @@ from mxnet import autograd, gluon
 from bench.engine import distributed, optimizers
 from bench.engine.graph import Graph
 from bench.engine.modes.base import Mode, Monitor, Staged
-from bench.engine.operators import Call, compose
+from bench.engine.operators import Call, compose, copier
 from bench.engine.tracing import Trace, flatten
 
 _SCALE = "matchbench_loss_scale"
@@ -22,7 +22,8 @@ class Symbolic(Mode):
         feed = self._feed(batch)
         with autograd.record():
             symbol = self._training_graph(batch)
-        self.module, self._fed = self._module(symbol, feed, training=True)
+        self.module, fed = self._module(symbol, feed, training=True)
+        self._fed = [list(feed).index(name) for name in fed]
         group = self.module._exec_group
         self._executor = group.execs[0]
         self._outputs = self._executor.outputs
@@ -48,7 +49,7 @@ class Symbolic(Mode):
         return self.parts.net_arguments([mx.sym.var(f"matchbench_input{i}") for i in range(len(batch.inputs))])
 
     def _training_graph(self, batch: Staged) -> Any:
-        """Its outputs are the network's; then, if the loss has a graph, the loss and the head that is trained."""
+        """Its outputs are the network's; then, if the loss has a graph, the loss, and the head if that is another."""
         arguments = self._arguments(batch)
         self.traces["net"] = Trace.of(self.parts.net, arguments)
         outputs = self.widened(self.traces["net"].splice(*arguments))
@@ -62,7 +63,9 @@ class Symbolic(Mode):
         shown = [mx.sym.BlockGrad(symbol) for symbol in (*flatten(outputs), loss)]
         if self.parts.head == "SoftmaxOutput":
             return mx.sym.Group([*shown, self._softmax_output(outputs, targets[0], batch)])
-        return mx.sym.Group([*shown, *compose(Call("MakeLoss", [self._scaled(loss) if self.scaler else loss]))])
+        if self.scaler:
+            return mx.sym.Group([*shown, *compose(Call("MakeLoss", [self._scaled(loss)]))])
+        return mx.sym.Group([*shown[:-1], *compose(Call("MakeLoss", [loss]))])
 
     def _softmax_output(self, logits: Any, label: Any, batch: Staged) -> Any:
         if self.scaler:
@@ -99,8 +102,8 @@ class Symbolic(Mode):
         if self.scaler and self._in_graph and self._scale_value != self.loss_scale:
             self._scale_value = self.loss_scale
             self.module.set_states(value=self._scale_value)
-        feed = self._feed(batch)
-        self.module.forward(mx.io.DataBatch([feed[name] for name in self._fed]), is_train=True)
+        arrays = batch.inputs + batch.labels
+        self.module.forward(mx.io.DataBatch([arrays[index] for index in self._fed]), is_train=True)
         self.outputs = self._outputs[: self._count]
 
     def compute_loss(self, batch: Staged) -> None:
@@ -153,8 +156,11 @@ class Symbolic(Mode):
     def gradients(self) -> dict[str, Any]:
         return self._gradients
 
-    def kept_loss(self) -> Any:
-        return self.loss.copy() if self._in_graph else self.loss
+    def loss_keeper(self) -> Callable[[], Any]:
+        if not self._in_graph:
+            return super().loss_keeper()
+        loss = self._outputs[self._count]
+        return copier(loss, mx.nd.zeros(loss.shape, self.context, loss.dtype))
 
     def metric_outputs(self) -> list[Any]:
         probabilities = self._in_graph and self.parts.head == "SoftmaxOutput"
