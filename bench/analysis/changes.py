@@ -68,6 +68,8 @@ class Trial:
     gates: bool = True
     seeds_help: bool = True
     among_peers: Shift | None = None
+    counted: float = 1
+    """The share of the seeds that were run which gave a measurement."""
 
 
 def judge(measure: Measure, trials: Sequence[Trial], threshold: float) -> None:
@@ -91,7 +93,7 @@ def judge(measure: Measure, trials: Sequence[Trial], threshold: float) -> None:
             if trial.seeds_help:
                 effect = shift.value if ends and abs(harm) > threshold else threshold + _MARGIN
                 needed = shift.seeds_to_show(effect, measure.level / len(trials), measure.usual_deviation)
-                change.seeds_needed = max(needed, trial.seeds + 1)
+                change.seeds_needed = math.ceil(max(needed, trial.seeds + 1) / trial.counted)
 
 
 def _p_values(measure: Measure, trials: Sequence[Trial], found: Sequence[Shift], threshold: float) -> list[float]:

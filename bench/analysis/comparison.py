@@ -106,6 +106,7 @@ class Comparison:
                 change.outcome, change.note = "inconclusive", f"Not timed in the {'new' if before else 'old'} result."
                 continue
             trial = Trial(change, Shift.between(before.logs, after.logs), min(len(before.logs), len(after.logs)))
+            trial.counted = (len(before.logs) + len(after.logs)) / (len(old.runs) + len(new.runs))
             self._trials[SPEEDUP].append(trial)
             if not (before.enough_turns and after.enough_turns):
                 trial.shift, trial.seeds_help = Shift(trial.shift.value), False

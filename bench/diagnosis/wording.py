@@ -21,7 +21,7 @@ def span(summary: Summary) -> str:
     if summary.low is None:
         return f"all {odd}" if odd else "empty"
     finite = (
-        f"all {summary.low:.3g}" if summary.low == summary.high else f"from {summary.low:.3g} to {summary.high:.3g}"
+        f"all {summary.low:z.3g}" if summary.low == summary.high else f"from {summary.low:z.3g} to {summary.high:z.3g}"
     )
     return f"{finite.removeprefix('all ')}, with {odd}" if odd else finite
 
