@@ -39,9 +39,11 @@ def say(text: object) -> None:
     print(printable(text), file=sys.stderr)
 
 
-def listing(items: Iterable[object]) -> str:
-    """'a, b and c'."""
+def listing(items: Iterable[object], most: int | None = None) -> str:
+    """'a, b and c'; or where there are more than `most`, 'a, b and 7 more'."""
     words = [str(item) for item in items]
+    if most and len(words) > most:
+        words[most - 1 :] = [f"{len(words) - most + 1:,} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 

@@ -10,6 +10,7 @@ import typer
 
 import bench
 from bench.cli.main import app
+from bench.execution import manifest_of
 from bench.suite.load import load_suite
 from bench.suite.plan import Settings
 from bench.suite.source import Source
@@ -61,7 +62,14 @@ def test_a_released_result_opens_whole(released):
     files = [json.loads(file.read_text()) for file in (original / "matches").iterdir()]
     assert len(files) == len(records) > 0
     assert all(holds(records[then["workload"], then["seed"]], then) for then in files)
-    assert len(load_suite(copy / "suite.toml").matches()) == len(records)
+
+
+def test_a_released_suite_is_still_the_same_training(released):
+    """Or `resume` would refuse the result, and `compare` would pass over its workloads. A new key defaults to None."""
+    then, now = bench.load(released[1]).stored.manifest, manifest_of(load_suite(released[1] / "suite.toml"))
+    assert [(w.name, w.variants, w.fingerprint) for w in now.workloads] == [
+        (w.name, w.variants, w.fingerprint) for w in then.workloads
+    ]
 
 
 def test_a_released_result_gives_the_same_tables(released):

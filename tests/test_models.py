@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from bench.match.launcher import Launcher
 from bench.suite import catalogue
+from bench.suite.load import load_suite
 from tests.helpers import MODES, statuses
 from tests.test_modes import assert_matched
 
@@ -218,3 +220,14 @@ def test_detection_and_segmentation_on_a_voc_folder(play, voc, model, size, clas
     assert (set(statuses(record).values()), record.findings) == ({"ok"}, [])
     assert all(run.agreement in ("identical", "close") for run in record.runs[1:])
     assert f"4 images of {classes} classes" in record.notes[0]
+
+
+def test_a_symbol_blocks_running_statistics_are_not_drawn(host, model_file):
+    source = """
+        def model():
+            data = mx.sym.var("data")
+            return gluon.SymbolBlock(mx.sym.BatchNorm(mx.sym.FullyConnected(data, num_hidden=3), name="bn"), data)
+    """
+    (plan,) = load_suite({"model": model_file(source), "seeds": 1}).matches()
+    weights = Launcher(plan, [host]).prepare().weights
+    assert (list(weights["bn_moving_mean"]), list(weights["bn_moving_var"])) == ([0, 0, 0], [1, 1, 1])

@@ -9,7 +9,6 @@ from bench.text import count, listing
 
 _MOST_INTERFERENCE = 0.15
 _MOST_DEVIATION = 0.05
-_MOST_NAMES = 5
 
 
 def warnings(stored: Stored, workloads: Sequence[WorkloadResult]) -> list[str]:
@@ -39,12 +38,12 @@ def _warnings(stored: Stored, workloads: Sequence[WorkloadResult]) -> Iterator[s
 def _noise(workloads: Sequence[WorkloadResult]) -> Iterator[str]:
     if busy := {w.name: share for w in workloads if (share := _interference(w)) > _MOST_INTERFERENCE}:
         yield (
-            f"The machine was too busy to trust the throughputs of {_some(list(busy))}: other work took up to "
+            f"The machine was too busy to trust the throughputs of {listing(busy, 5)}: other work took up to "
             f"{max(busy.values()):.0%} of their cores. Speed-ups suffer less. Run again when it is idle."
         )
     if shaky := {w.name: deviation for w in workloads if (deviation := _deviation(w)) > _MOST_DEVIATION}:
         yield (
-            f"Timing was too noisy to trust small differences in {_some(list(shaky))}: a speed-up varied by up to "
+            f"Timing was too noisy to trust small differences in {listing(shaky, 5)}: a speed-up varied by up to "
             f"{max(shaky.values()):.0%} from seed to seed. Use a quieter machine, or more steps and seeds."
         )
 
@@ -60,11 +59,6 @@ def _deviation(workload: WorkloadResult) -> float:
         return 0
     speedups = [found for variant in workload.variants if (found := variant.paired) and found.enough_turns]
     return max((intervals.deviation(found.logs) or 0 for found in speedups if len(found.logs) > 2), default=0)
-
-
-def _some(names: list[str]) -> str:
-    rest = len(names) - _MOST_NAMES
-    return listing(names if rest < 2 else [*names[:_MOST_NAMES], f"{rest} more"])
 
 
 def notes(workload: WorkloadResult) -> list[str]:

@@ -12,7 +12,7 @@ def operator(name: str, site: Site) -> str:
 
 
 def some(names: Sequence[str]) -> str:
-    return listing([*names[:2], f"{len(names) - 2} more"] if len(names) > 3 else names)
+    return listing(names, 3)
 
 
 def span(summary: Summary) -> str:

@@ -1,5 +1,6 @@
 """The weights that a match starts from: the model's own, a .params file's, or drawn from the seed."""
 
+import re
 from typing import Any
 
 import mxnet as mx
@@ -12,14 +13,19 @@ from bench.suite.workload import Workload
 from bench.text import count, listing
 
 
-class _AnyShape(mx.init.Initializer):  # type: ignore[misc]
-    """Xavier and its kin refuse vectors. Those get what `initialize()` gives by default."""
+class _Default(mx.init.Initializer):  # type: ignore[misc]
+    """The workload's initializer, wherever it makes sense."""
 
     def __init__(self, initializer: Any) -> None:
         super().__init__()
         self._initializer = initializer
 
     def _init_weight(self, name: str, array: Any) -> None:
+        # A SymbolBlock forgets how its statistics start. A drawn variance can be negative, and then predicts NaN.
+        if statistic := re.search(r"(?:moving|running)_(mean|var)$", name):
+            array[:] = float(statistic[1] == "var")
+            return
+        # Xavier and its kin refuse vectors. Those get what `initialize()` gives by default.
         refuses = array.ndim < 2 and isinstance(self._initializer, mx.init.Xavier)
         (mx.init.Uniform() if refuses else self._initializer)._init_weight(name, array)
 
@@ -31,7 +37,7 @@ class StartingWeights:
         self._parts, self._workload = parts, workload
         self._given: Arrays = {}
         self._initializers = {}
-        default = _AnyShape(mx.init.create(workload.initializer.name, **workload.initializer.options))
+        default = _Default(mx.init.create(workload.initializer.name, **workload.initializer.options))
         for name, parameter in parts.parameters().items():
             if parameter._data is not None:
                 self._given[name] = parameter._reduce().asnumpy()
@@ -77,18 +83,13 @@ class StartingWeights:
             key for key in stored if names.get(key) in weights and stored[key].shape == weights[names[key]].shape
         }
         if not fitting:
-            fix = f"It holds {_some(stored)}; the model has {_some(weights)}."
+            fix = f"It holds {listing(stored, 5)}; the model has {listing(weights, 5)}."
             raise UserError(file, "no array in it has the name and shape of one of the model's parameters", fix)
         for key in fitting:
             weights[names[key]] = stored[key].asnumpy().astype(weights[names[key]].dtype)
         note = f"Loaded {len(fitting)} of {count(len(weights), 'parameter')} from {paths.local(file).name}."
         if drawn := sorted(weights.keys() - {names[key] for key in fitting}):
-            note += f" Not in it, or of another shape, so initialized afresh: {_some(drawn)}."
+            note += f" Not in it, or of another shape, so initialized afresh: {listing(drawn, 5)}."
         if unused := sorted(stored.keys() - fitting):
-            note += f" Unused: {_some(unused)}."
+            note += f" Unused: {listing(unused, 5)}."
         return [note]
-
-
-def _some(names: Any) -> str:
-    shown = list(names)
-    return listing([*shown[:4], f"{len(shown) - 4} more"] if len(shown) > 5 else shown)
