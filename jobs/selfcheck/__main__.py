@@ -1,6 +1,6 @@
 """Measures how precise matchbench is on this machine, and what it costs. Exits with 1 if a target is missed.
 
-All the checks take about half an hour on two cores. Leave the machine idle meanwhile.
+All the checks take about 50 minutes on two cores. Leave the machine idle meanwhile.
 """
 
 import argparse
@@ -22,6 +22,7 @@ CHECKS = {
     "overhead": disturbance.against_a_bare_loop,
     "amp": disturbance.emulated_amp,
     "wall-time": wall_time.against_plain_scripts,
+    "audit": wall_time.audit,
     "slots": wall_time.two_slots,
 }
 

@@ -6,12 +6,11 @@ import time
 import tomllib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from bench.cluster import hardware
-from bench.suite.load import load_suite
+from bench.suite.load import DEFAULT_SUITE, load_suite
 from jobs.selfcheck import runners
 from jobs.selfcheck.figure import Figure
 
@@ -36,7 +35,7 @@ def _seconds(command: list[str], status: int) -> float:
 
 
 def _default_suite(**changes: Any) -> dict[str, Any]:
-    return tomllib.loads(files("bench.suite").joinpath("default.toml").read_text()) | changes
+    return tomllib.loads(DEFAULT_SUITE.read_text()) | changes
 
 
 def against_plain_scripts(scratch: Path) -> Iterator[Figure]:
@@ -54,6 +53,13 @@ def against_plain_scripts(scratch: Path) -> Iterator[Figure]:
     theirs = time.monotonic() - started
     yield Figure("Plain scripts that do the same training", theirs, SECONDS)
     yield Figure("Wall time against theirs", ours / theirs, at_most=0.5)
+
+
+def audit(scratch: Path) -> Iterator[Figure]:
+    keys = {"model": "cifar_resnet20_v1", "steps": 200, "seeds": 2}
+    seconds = [runners.matchbench(keys | {"audit": on}, scratch)[1] for on in (True, False, False, True)]
+    extra = (seconds[0] + seconds[3]) / (seconds[1] + seconds[2]) - 1
+    yield Figure("Time that the audit adds to 200 steps of ResNet-20", extra, "{:.0%}", at_most=0.15)
 
 
 def two_slots(scratch: Path) -> Iterator[Figure]:
