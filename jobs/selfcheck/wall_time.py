@@ -39,13 +39,15 @@ def _default_suite(**changes: Any) -> dict[str, Any]:
 
 
 def against_plain_scripts(scratch: Path) -> Iterator[Figure]:
-    _, ours = runners.matchbench(_default_suite(max_parallel=2), scratch)
+    result, ours = runners.matchbench(_default_suite(max_parallel=2), scratch)
     yield Figure("The default suite on two slots, with its audit and diagnosis", ours, SECONDS)
+    trained = {(run.workload, run.seed, run.variant) for run in result.runs.itertuples() if run.steps}
     # A plain script cannot run AMP on a CPU, so it trains those runs in float32, which is several times quicker.
     commands = [
         runners.plain_command(plan.workload, variant.mode, plan.seed, scratch)
         for plan in load_suite(None).matches()
-        for variant in plan.variants.values()
+        for name, variant in plan.variants.items()
+        if (*plan.key, name) in trained
     ]
     started = time.monotonic()
     for command in commands:
