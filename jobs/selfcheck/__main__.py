@@ -1,6 +1,6 @@
 """Measures how precise matchbench is on this machine, and what it costs. Exits with 1 if a target is missed.
 
-All the checks take about 50 minutes on two cores. Leave the machine idle meanwhile.
+All the checks take about an hour on two cores. Leave the machine idle meanwhile.
 """
 
 import argparse
