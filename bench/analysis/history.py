@@ -113,8 +113,7 @@ class History:
 
 def _point(result: Entry, variant: VariantResult) -> Point:
     workload, losses = variant.workload, variant.finite_losses
-    reference = workload.pace_setter
-    found = None if variant is reference else variant.against(reference)
+    reference, found = workload.pace_setter, variant.paired
     figures = {
         "device": workload.device,
         "emulated": variant.emulated,
@@ -126,9 +125,8 @@ def _point(result: Entry, variant: VariantResult) -> Point:
         "agreement": variant.agreement,
     }
     logs = found.logs if found and found.enough_turns else ()
-    speedup = Estimate(1.0) if variant is reference else found.estimate if found else None
     name = reference.name if reference else None
-    return Point(result, workload.entry, variant.name, name, logs, speedup, faults.state(variant), figures)
+    return Point(result, workload.entry, variant.name, name, logs, variant.speedup, faults.state(variant), figures)
 
 
 def stretches(trend: list[Point]) -> list[list[Point]]:

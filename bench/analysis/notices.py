@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bench.analysis import intervals
-from bench.analysis.workload import WorkloadResult, device_of
+from bench.analysis.workload import WorkloadResult
 from bench.store.folder import Stored
 from bench.text import count, listing
 
@@ -29,7 +29,7 @@ def _warnings(stored: Stored, workloads: Sequence[WorkloadResult]) -> Iterator[s
             yield f"Other processes were on GPU {slot.gpu} of {slot.node}: {listing(slot.other_processes)}."
     yield from _noise(workloads)
     for workload in workloads:
-        if len({device_of(match) for match in workload.matches}) > 1:
+        if workload.on_unlike_devices:
             yield f"{workload.name} ran on unlike devices. Its throughput is that on {workload.device} alone."
     if len({tuple(match.versions.get(name) for name in ("mxnet", "gluoncv", "numpy")) for match in stored.matches}) > 1:
         yield "The matches did not all run on the same versions of MXNet, GluonCV and NumPy."
@@ -55,7 +55,7 @@ def _interference(workload: WorkloadResult) -> float:
 
 def _deviation(workload: WorkloadResult) -> float:
     """Of the least steady speed-up. Unlike devices rightly differ, and two seeds say too little."""
-    if len({device_of(match) for match in workload.matches}) > 1:
+    if workload.on_unlike_devices:
         return 0
     speedups = [found for variant in workload.variants if (found := variant.paired) and found.enough_turns]
     return max((intervals.deviation(found.logs) or 0 for found in speedups if len(found.logs) > 2), default=0)

@@ -57,6 +57,10 @@ class WorkloadResult:
         """The one that most matches ran on."""
         return Counter(map(device_of, self.matches)).most_common(1)[0][0]
 
+    @property
+    def on_unlike_devices(self) -> bool:
+        return len(set(map(device_of, self.matches))) > 1
+
 
 @dataclass(eq=False)
 class VariantResult:

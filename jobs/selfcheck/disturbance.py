@@ -17,11 +17,11 @@ from bench.protocol.spec import Device
 from bench.store.records import Slot
 from bench.suite.load import load_suite
 from bench.suite.plan import MatchPlan
+from bench.suite.variant import MODES
 from jobs.selfcheck import runners
 from jobs.selfcheck.figure import Figure
 
-MODES = ["imperative", "hybridized", "static", "symbolic"]
-_COMMON = {"data": "digits", "batch_size": 32, "optimizer": runners.SGD, "audit": False}
+_COMMON = {"data": "digits", "batch_size": 32, "audit": False}
 # For each: its keys, the steps in a block of the bare loop, and the target.
 _WORKLOADS = {
     "ResNet-20": ({"model": "cifar_resnet20_v1", "steps": 100}, 5, 0.98),

@@ -86,7 +86,7 @@ def _ten_milliseconds(scratch: Path) -> dict[str, Any]:
     """The convnet, with the batch size that makes its step about 10 ms here."""
     keys = {
         **{"model": "convnet", "data": {"name": "digits", "size": 32}, "variants": ["hybridized"], "audit": False},
-        **{"optimizer": runners.SGD | {"learning_rate": 0.005}, "steps": 300, "batch_size": 32},
+        **{"optimizer": {"learning_rate": 0.005}, "steps": 300, "batch_size": 32},
     }
     step = _step_seconds(runners.matchbench(keys | {"seeds": 1, "steps": 100}, scratch)[0])
     return keys | {"batch_size": max(2, min(256, round(32 * STEP_SECONDS / step)))}

@@ -20,7 +20,6 @@ from bench.data.batches import Batches
 from bench.suite.workload import Workload
 
 COMMAND = [sys.executable, "-m", "bench"]
-SGD = {"name": "sgd", "learning_rate": 0.05, "momentum": 0.9}
 
 
 def matchbench(keys: Mapping[str, Any], scratch: Path) -> tuple[bench.Result, float]:
