@@ -1,6 +1,7 @@
 """`matchbench scheduled`, and the shipped crontab line."""
 
 import fcntl
+import os
 import subprocess
 from pathlib import Path
 
@@ -188,6 +189,13 @@ def test_an_interruption_alerts_and_prunes_nothing(scheduled, checkout, suite, r
     assert scheduled("--on-failure", ALERT, "--keep", "1", matches=interrupt) == 130
     assert (checkout / "alert").read_text().startswith("130\n")
     assert len(results(root)) == 3
+
+
+def test_a_broken_installation_alerts(checkout, suite, root, tmp_path):
+    (tmp_path / "pandas.py").write_text("raise ImportError('half upgraded')")
+    env = os.environ | {"PYTHONPATH": str(tmp_path)}
+    assert matchbench("scheduled", suite, "--root", root, "--on-failure", ALERT, cwd=checkout, env=env).returncode == 3
+    assert (checkout / "alert").read_text().splitlines() == ["3", str(suite), "", "ImportError: half upgraded"]
 
 
 def test_success_neither_alerts_nor_prunes_unasked(scheduled, checkout, suite, root):

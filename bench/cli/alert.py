@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
@@ -20,12 +21,12 @@ _ALERT_SECONDS = 300
 _LONGEST_REASON = 8000
 
 
-def alert(command: str, job: "Job", stop: BaseException) -> None:
+def alert(command: str, variables: dict[str, str]) -> None:
     """Whatever becomes of the command, the job's exit status stands."""
     sys.stdout.flush()
     try:
         process = subprocess.Popen(
-            command, shell=True, env=os.environ | _details(job, stop), stdin=subprocess.DEVNULL, start_new_session=True
+            command, shell=True, env=os.environ | variables, stdin=subprocess.DEVNULL, start_new_session=True
         )
     except OSError as error:
         say(f"Warning: the --on-failure command could not be started: {error.strerror}.")
@@ -39,9 +40,9 @@ def alert(command: str, job: "Job", stop: BaseException) -> None:
         say(f"Warning: the --on-failure command was ended after {_ALERT_SECONDS} seconds.")
 
 
-def _details(job: "Job", stop: BaseException) -> dict[str, str]:
+def details(suite: Path, job: "Job | None", stop: BaseException) -> dict[str, str]:
     match stop:
-        case typer.Exit():
+        case typer.Exit() if job:
             status, reason = stop.exit_code, job.gate_report
         case KeyboardInterrupt():
             status, reason = Status.INTERRUPTED, "Interrupted."
@@ -51,10 +52,10 @@ def _details(job: "Job", stop: BaseException) -> dict[str, str]:
             status, reason = Status.UNFINISHED, str(stop)
         case _:
             status, reason = Status.UNFINISHED, f"{type(stop).__name__}: {stop}"
-    folder = job.execution.folder if job.execution else None
+    folder = job.execution.folder if job and job.execution else None
     return {
         "MATCHBENCH_STATUS": str(int(status)),
         "MATCHBENCH_REASON": printable(reason)[:_LONGEST_REASON],
-        "MATCHBENCH_SUITE": str(job.suite),
+        "MATCHBENCH_SUITE": str(suite),
         "MATCHBENCH_RESULT": str(folder.path) if folder else "",
     }

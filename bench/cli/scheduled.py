@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from bench.cli import gate
-from bench.cli.alert import alert
+from bench.cli.alert import alert, details
 from bench.cli.gate import FailOn
 from bench.cli.options import Address, GateThroughput, Threshold, option, parse_threshold
 
@@ -25,16 +25,17 @@ def scheduled(
     ] = False,
 ) -> None:
     """Run a suite unattended, or finish its interrupted result, and gate against the last good one."""
-    from bench.cli.scheduled_job import Job
-
-    job = Job(suite.expanduser().absolute(), root.expanduser().absolute(), keep, gate_throughput)
+    suite, job = suite.expanduser().absolute(), None
     try:
-        job.threshold = parse_threshold(threshold)
+        # A broken installation needs an alert too.
+        from bench.cli.scheduled_job import Job
+
+        job = Job(suite, root.expanduser().absolute(), keep, gate_throughput, parse_threshold(threshold))
         if accept:
             job.accept()
         else:
             job.run(address, gate.parse(fail_on))
     except (Exception, KeyboardInterrupt) as stop:
         if on_failure:
-            alert(on_failure, job, stop)
+            alert(on_failure, details(suite, job, stop))
         raise

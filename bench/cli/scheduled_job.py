@@ -33,7 +33,7 @@ class Job:
     root: Path
     keep: int | None
     gate_throughput: bool
-    threshold: float = 0.05
+    threshold: float
     execution: Execution | None = None
     gate_report: str = ""
 
