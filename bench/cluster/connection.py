@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import ray
+from ray._private.node import Node
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import bench
@@ -61,9 +62,20 @@ def on_node(node_id: str) -> dict[str, Any]:
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node_id, soft=False)}
 
 
+def _leave_out_daemons() -> None:
+    """`ray.init` starts an autoscaler, and waits for a dashboard server even when told to include no dashboard.
+
+    One machine needs neither, they cost seconds, and there is no option for either. Should Ray rename these methods,
+    the daemons merely come back.
+    """
+    for method in ("start_monitor", "start_api_server"):
+        setattr(Node, method, lambda *_, **__: None)
+
+
 def connect(request: Connect, ray_folder: Path) -> Cluster:
     common: dict[str, Any] = {"logging_level": logging.WARNING}
     if request.address is None:
+        _leave_out_daemons()
         ray.init(
             "local",
             num_cpus=hardware.usable_cores(),

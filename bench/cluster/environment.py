@@ -44,6 +44,10 @@ def for_embedded(scratch: Path) -> dict[str, str]:
         "RAY_worker_niceness": "0",
         # A run that exhausts memory is a result, which Ray would turn into a lost worker.
         "RAY_memory_monitor_refresh_ms": "0",
+        # Nobody reads these, and gathering them takes from the timed cores.
+        "RAY_enable_metrics_collection": "0",
+        "RAY_task_events_report_interval_ms": "0",
+        "REPORTER_UPDATE_INTERVAL_MS": "3600000",
     }
 
 

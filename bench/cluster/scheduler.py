@@ -3,12 +3,13 @@
 import contextlib
 import time
 import traceback
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable
 
 import ray
 
 from bench.cluster import crew as crews
+from bench.cluster.backlog import Backlog
 from bench.cluster.connection import Cluster
 from bench.cluster.crew import Crew
 from bench.cluster.messages import Done, Event, Key, Notice, RunMatches, Running
@@ -42,7 +43,7 @@ class _Scheduler:
     ) -> None:
         self.cluster, self.shipping, self.emit = cluster, shipping, emit
         self.settings, self.width = cluster.settings, plans[0].width
-        self.waiting = deque(plans)
+        self.waiting = Backlog(plans)
         self.crews: list[Crew] = []
         self.problems: list[str] = []
         self.resources = crews.slot_resources(cluster)
@@ -71,8 +72,10 @@ class _Scheduler:
         """Keep one crew waiting for a place while there is work for it. That is also what an autoscaler looks for."""
         for crew in [crew for crew in self.crews if crew.state == "idle"]:
             if self.waiting:
-                self._assign(crew, self.waiting.popleft())
-            else:
+                self._assign(crew, self.waiting.take())
+        if not self.waiting:
+            # The newest goes first, or it would be placed, and opened, where an older one had been.
+            for crew in [crew for crew in reversed(self.crews) if not crew.plan]:
                 self._drop(crew)
         coming = [crew for crew in self.crews if crew.state in ("placing", "opening")]
         room = len(self.crews) < (self.settings.max_parallel or float("inf"))
@@ -119,6 +122,7 @@ class _Scheduler:
             return
         if crew.plan:
             results[0].record.attempts = self._losses[crew.plan.key] + 1
+            self.waiting.took(crew.plan, results[0].record.seconds)
             self.emit(Done(results[0]))
         else:
             crew.facts, self._failed_openings = results, 0
@@ -151,7 +155,7 @@ class _Scheduler:
             self.problems.append(f"Gave up on {name} after {count(self._losses[plan.key], 'attempt')}: {reason}.")
         else:
             self.emit(Notice(f"Running {name} again: {reason}."))
-            self.waiting.appendleft(plan)
+            self.waiting.put_back(plan)
 
     def _report(self) -> None:
         if time.monotonic() - self._reported < _PROGRESS_SECONDS:
