@@ -5,15 +5,21 @@ import re
 import shlex
 import signal
 import subprocess
+import tomllib
 from functools import partial
+from pathlib import Path
 
+import psutil
 import pytest
 
 import bench
-from tests.helpers import COMMAND, Marked, matchbench, rows, wait_until
+from bench.cluster.session import Session
+from bench.suite.plan import Settings
+from tests.helpers import COMMAND, ROOT, Marked, matchbench, rows, wait_until
 
 pytestmark = pytest.mark.real
 
+SMALL = ["--model", "mlp", "--variants", "static"]
 SUITE = """
 variants = ["imperative", "symbolic", "amp"]
 seeds = 2
@@ -78,20 +84,7 @@ def test_from_python(tmp_path):
 
 def test_ctrl_c_keeps_what_is_done_and_leaves_no_process(tmp_path):
     marked = Marked()
-    command = [
-        COMMAND,
-        "run",
-        "--model",
-        "mlp",
-        "--seeds",
-        "200",
-        "--steps",
-        "60",
-        "--variants",
-        "static",
-        "--out",
-        tmp_path,
-    ]
+    command = [COMMAND, "run", *SMALL, "--seeds", "200", "--steps", "60", "--out", tmp_path]
     # A shell's background job ignores SIGINT, and so would all that it starts.
     heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command, env=marked.env, stderr=subprocess.PIPE, text=True, preexec_fn=heed) as process:
@@ -104,6 +97,20 @@ def test_ctrl_c_keeps_what_is_done_and_leaves_no_process(tmp_path):
     assert 1 <= len(rows(tmp_path / "runs.csv")) < 200
 
 
+def test_the_embedded_ray_starts_no_dashboard_or_autoscaler():
+    with Session(None, Settings(device="cpu")) as session:
+        session.receive()
+        commands = [child.as_dict(["cmdline"])["cmdline"] or [] for child in psutil.Process().children(True)]
+    started = {Path(word).name for command in commands for word in command[:3]}
+    assert "raylet" in started
+    assert not started & {"dashboard.py", "monitor.py"}
+
+
+def test_the_version_is_the_projects():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert matchbench("--version").stdout == f"matchbench {version}\n"
+
+
 def test_what_this_machine_cannot_hold_fails_with_the_reason(tmp_path):
     (tmp_path / "wide.toml").write_text('model = "mlp"\ncores_per_slot = 4096\n')
     done = matchbench("run", "wide.toml", cwd=tmp_path)
@@ -114,20 +121,7 @@ def test_what_this_machine_cannot_hold_fails_with_the_reason(tmp_path):
 def test_the_embedded_ray_uses_loopback_alone(tmp_path):
     # In a network namespace of its own, so that nothing could leave the machine even if this failed.
     trace = tmp_path / "trace"
-    run = [
-        COMMAND,
-        "run",
-        "--model",
-        "mlp",
-        "--seeds",
-        "1",
-        "--steps",
-        "5",
-        "--variants",
-        "static",
-        "--out",
-        tmp_path / "r",
-    ]
+    run = [COMMAND, "run", *SMALL, "--seeds", "1", "--steps", "5", "--out", tmp_path / "r"]
     traced = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=bind,listen,connect,sendto", "-o", trace, *run]
     subprocess.run(["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-", *traced], check=True)
     found = re.findall(r'(bind|connect|sendto)\(.*?sin6?_port=htons\((\d+)\).*?"([\d.a-f:]+)"', trace.read_text())

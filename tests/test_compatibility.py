@@ -26,7 +26,8 @@ PROSE = ["message", "remedy", "note", "command"]
 
 
 def interface():
-    commands = typer.main.get_command(app).commands
+    top = typer.main.get_command(app)
+    commands = {"matchbench": top, **top.commands}
     flags = {
         name: [flag for p in command.params for flag in (*p.opts, *p.secondary_opts) if flag.startswith("--")]
         for name, command in commands.items()
