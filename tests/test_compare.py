@@ -75,6 +75,15 @@ def test_one_seed_or_few_turns_is_inconclusive(result):
     assert (change.outcome, change.seeds_needed) == ("inconclusive", None) and "more steps" in change.note
 
 
+def test_the_seeds_advised_allow_for_those_that_give_no_timing(result):
+    def advised(seeds, failing):
+        fields = only("static", CRASHED, failing)
+        changes = compared(result(None, fields, seeds=seeds), result({"static": 2}, fields, seeds=seeds)).changes
+        return next(c.seeds_needed for c in changes if (c.variant, c.measure) == ("static", "speed-up"))
+
+    assert advised(4, failing=[1, 2, 3]) == pytest.approx(4 * advised(1, failing=[]), abs=1)
+
+
 def test_the_reference_is_common_to_both(result):
     comparison = compared(result(), result(variants=["static", "hybridized"]))
     (change,) = [change for change in comparison.changes if change.measure == "speed-up"]

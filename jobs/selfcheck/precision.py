@@ -1,11 +1,13 @@
 """How small a difference matchbench resolves. A trial is 5 seeds of 300 steps of about 10 ms."""
 
 import contextlib
+import functools
 import math
 import multiprocessing
 import os
 import random
 import statistics
+import tempfile
 import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -29,7 +31,7 @@ _COPIES = {"variants": ["hybridized", "copy"], "variant": {"copy": {"mode": "hyb
 
 
 def against_itself(scratch: Path) -> Iterator[Figure]:
-    keys = _ten_milliseconds(scratch)
+    keys = _ten_milliseconds()
     # The first trial is a command of its own, so that its wall time includes all of starting up.
     first, seconds = runners.matchbench(keys | _COPIES | {"seeds": SEEDS}, scratch)
     rest, _ = runners.matchbench(keys | _COPIES | {"seeds": list(range(SEEDS, 20 * SEEDS))}, scratch)
@@ -46,7 +48,7 @@ def against_itself(scratch: Path) -> Iterator[Figure]:
 
 
 def beside_a_hog(scratch: Path) -> Iterator[Figure]:
-    keys = _ten_milliseconds(scratch)
+    keys = _ten_milliseconds()
     with _hogs():
         result, _ = runners.matchbench(keys | _COPIES | {"seeds": 6 * SEEDS}, scratch)
     error = _rms(math.log(trial.value) for trial in _trials(result))
@@ -55,7 +57,7 @@ def beside_a_hog(scratch: Path) -> Iterator[Figure]:
 
 
 def planted_slowdown(scratch: Path) -> Iterator[Figure]:
-    keys = _ten_milliseconds(scratch) | {"model": str(Path(__file__).with_name("slowed_convnet.py"))}
+    keys = _ten_milliseconds() | {"model": str(Path(__file__).with_name("slowed_convnet.py"))}
     step = _step_seconds(runners.matchbench(keys | {"seeds": 2}, scratch)[0])
     slowed = {
         "variants": ["hybridized", "slowed"],
@@ -82,13 +84,15 @@ def simulated_coverage(scratch: Path) -> Iterator[Figure]:
     yield Figure("Simulated intervals that hold the true ratio", held, "{:.1%}", at_least=0.93)
 
 
-def _ten_milliseconds(scratch: Path) -> dict[str, Any]:
+@functools.cache
+def _ten_milliseconds() -> dict[str, Any]:
     """The convnet, with the batch size that makes its step about 10 ms here."""
     keys = {
         **{"model": "convnet", "data": {"name": "digits", "size": 32}, "variants": ["hybridized"], "audit": False},
         **{"optimizer": {"learning_rate": 0.005}, "steps": 300, "batch_size": 32},
     }
-    step = _step_seconds(runners.matchbench(keys | {"seeds": 1, "steps": 100}, scratch)[0])
+    with tempfile.TemporaryDirectory(prefix="selfcheck-") as scratch:
+        step = _step_seconds(runners.matchbench(keys | {"seeds": 1, "steps": 100}, Path(scratch))[0])
     return keys | {"batch_size": max(2, min(256, round(32 * STEP_SECONDS / step)))}
 
 
