@@ -45,12 +45,20 @@ def steps(losses):
         ("iter 7: nnz-chns = 64 | loss = 4.50e+14 | lr = 1.00e-10", 4.5e14, None),
         ("2021-03-04 10:11:12,131 \x1b[32mINFO\x1b[0m loss: \x1b[1m-1.5\x1b[0m, 1,200.5 img/s", -1.5, 1200.5),
         ('{"step": 3, "box_loss": 9.0, "loss": 0.125, "val_loss": 7.0, "samples/sec": 40}', 0.125, 40),
+        ("[Epoch 0] training: ('accuracy', 0.5) ('loss', 2.25)", 2.25, None),
         ("損失 → step 2 loss=[0.5] loss_scale=1024", 0.5, None),
     ],
 )
 def test_formats(read, line, loss, throughput):
     reading = read([line])
     assert (reading.final_loss, reading.throughput, reading.incident) == (loss, throughput, None)
+
+
+def test_printed_ndarrays_are_read_in_any_block_and_keep_their_line_numbers(read):
+    printed = "Epoch {} loss: \n[{}]\n<NDArray 1 @cpu(0)> accuracy: \n[0.5]\n<NDArray 1 @cpu(0)>"
+    reading = read([printed.format(epoch, 1.5) for epoch in range(20_000)] + [printed.format(20_000, "nan")])
+    assert [series.count for series in reading.series] == [20_001, 20_001]
+    assert reading.incident.line == 100_001
 
 
 def test_throughput_is_the_median_training_speed(read):

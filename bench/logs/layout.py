@@ -18,7 +18,7 @@ _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _NUMBER = r"[-+]?(?:(?:0++(?:\.0*+)?+|\.0++)(?:e[-+]?0++)?+|nan|inf(?:inity)?)"
 _FIELD = re.compile(
     r"(?<![\w-])(?P<name>(?:(?:time|best|lowest|max|min|target|training(?= cost)) )?[a-z_][\w./@-]{0,60}+)[\"']?"
-    r"(?P<sign> *+[=:]\s*+| is | ++)(?:(?:tensor|array)\(|[\[\"'])?"
+    r"(?P<sign> *+[=:]\s*+| is | ++|(?<='), )(?:(?:tensor|array)\(|[\[\"'])?"
     rf"(?P<value>{_NUMBER})(?![\w/]|[.:-]\w)",
     re.IGNORECASE,
 )

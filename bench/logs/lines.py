@@ -14,6 +14,8 @@ from bench.text import detect_encoding
 LONGEST = 16_384
 _BLOCK = 1 << 18
 _ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)|[\x00\x08]+")
+_PRINTED_ARRAY = re.compile(r"\r?\n(\[[^\s\]]{1,40}\])\r?\n<NDArray [^>\n]{1,40}>")
+_LONGEST_PRINTED_ARRAY = 100
 _OTHER_ARCHIVES = (b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 
@@ -30,7 +32,7 @@ class Lines:
 
     def __iter__(self) -> Iterator[tuple[int, str]]:
         number, rest = 1, ""
-        for block in self._blocks():
+        for block in _arrays_drawn_up(self._blocks()):
             *whole, rest = _ESCAPE.sub("", rest + block).split("\n")
             for line in whole:
                 if len(line) > LONGEST or "\r" in line:
@@ -66,6 +68,18 @@ def _decoded(file: io.BufferedIOBase) -> Iterator[str]:
     while block:
         yield decoder.decode(block)
         block = file.read1(_BLOCK)
+
+
+def _arrays_drawn_up(blocks: Iterator[str]) -> Iterator[str]:
+    """An NDArray prints its value on the line below its name. This moves it up, and keeps the count of lines."""
+    held = ""
+    for block in blocks:
+        text = held + block
+        if "<NDArray" in text:
+            text = _PRINTED_ARRAY.sub(r"\1\n\n", text)
+        yield text[:-_LONGEST_PRINTED_ARRAY]
+        held = text[-_LONGEST_PRINTED_ARRAY:]
+    yield held
 
 
 def _pieces(line: str) -> Iterator[str]:
