@@ -3,12 +3,13 @@
 import json
 import math
 import subprocess
+from pathlib import Path
 
 import pytest
 
 import bench
 from bench.errors import UserError
-from bench.store.folder import new_folder
+from bench.store.folder import Folder, new_folder
 from bench.store.records import Finding
 from tests.helpers import COMMAND, made_result, made_run, matchbench, rows
 
@@ -106,3 +107,28 @@ def test_a_full_disk_is_named_and_leaves_no_half_written_file(result, tmp_path):
     assert "report.html: No space left on device" in done.stderr
     assert not list(kept.glob("*report*"))
     assert bench.load(kept).complete
+
+
+def test_a_result_opened_as_latest_stays_itself_when_latest_moves(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def made(seconds):
+        return made_result(new_folder(Path("results"), "s"), lambda plan: [made_run("static", seconds)], **keys)
+
+    keys = {"variants": ["static"], "seeds": 1}
+    first = made(1)
+    folder = Folder(Path("results/latest"))
+    (record,) = folder.read().matches
+    second = made(2)
+    folder.save(record)
+    assert folder.path == first
+    assert bench.load(second).runs.throughput[0] == 16
+
+
+def test_a_gate_does_not_pass_a_result_that_lacks_matches(tmp_path):
+    made_result(tmp_path, lambda plan: [made_run("static")], variants=["static"])
+    assert matchbench("report", tmp_path, "--fail-on", "nonfinite").returncode == 0
+    next(tmp_path.glob("matches/*")).write_text("{")
+    done = matchbench("report", tmp_path, "--fail-on", "nonfinite")
+    assert done.returncode == 3 and "matchbench resume" in done.stderr
+    assert matchbench("report", tmp_path).returncode == 0

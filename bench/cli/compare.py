@@ -27,11 +27,11 @@ def compare(
 
     share = parse_threshold(threshold)
     before, after = Folder(old).read(), Folder(new).read()
-    check_writable(out or new)
+    check_writable(out or after.path)
     comparison = Comparison(before, after, share, gate_throughput)
-    if old.samefile(new):
+    if before.path.samefile(after.path):
         comparison.warnings.append("OLD and NEW are the same result.")
-    publish(comparison, out or new)
+    publish(comparison, out or after.path)
     if not comparison.changes:
         cause = f"nothing in it can be compared with {old}"
         raise UserError(

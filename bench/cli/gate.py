@@ -1,12 +1,13 @@
 """`--fail-on`: turns what a result found into an exit status."""
 
+import shlex
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from bench.cli.status import Status
-from bench.errors import UserError, choose
+from bench.errors import Unfinished, UserError, choose
 from bench.text import listing, say
 
 if TYPE_CHECKING:
@@ -43,3 +44,6 @@ def enforce(result: "Result", conditions: list[str]) -> None:
     if lines := failures(result, conditions):
         say("\n".join(lines))
         raise typer.Exit(Status.GATE_FAILED)
+    if conditions and not result.complete:
+        resume = shlex.join(["matchbench", "resume", str(result.path)])
+        raise Unfinished(f"--fail-on cannot pass a result that lacks matches. To run them: {resume}")

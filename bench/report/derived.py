@@ -11,6 +11,6 @@ from bench.store.folder import Folder
 def rebuild(path: Path) -> Result:
     result = Result(Folder(path).read())
     for name in ("summary", "runs", "findings"):
-        write_csv(getattr(result, name), path / f"{name}.csv")
-    result_page.write(result, path / "report.html")
+        write_csv(getattr(result, name), result.path / f"{name}.csv")
+    result_page.write(result, result.path / "report.html")
     return result

@@ -52,9 +52,17 @@ def new_folder(root: Path, suite: str) -> Path:
     return path
 
 
+def _followed(path: Path) -> Path:
+    """`latest` moves when another suite starts, and must not take a writer or a printed command with it."""
+    if path.name != LATEST or not os.path.islink(path):
+        return path
+    target = Path(os.path.realpath(path))
+    return target.relative_to(Path.cwd()) if not path.is_absolute() and target.is_relative_to(Path.cwd()) else target
+
+
 class Folder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = _followed(path)
 
     def create(self, manifest: Manifest, suite_text: str) -> None:
         """The manifest goes last, since it is what makes the folder a result."""
