@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+LEARNING_RATE = ("lr", "learning_rate")
+_LISTED = 40
+
 
 class UserError(Exception):
     """Bad input: where it is, what is wrong with it, and how to mend it."""
@@ -22,9 +25,12 @@ class Unfinished(Exception):
 def nearest(name: str, valid: Iterable[str]) -> str:
     """A sentence that points from a wrong name to the valid ones."""
     options = sorted(valid)
-    few = len(options) <= 12
     spelt = {option.lower(): option for option in options}
-    if close := difflib.get_close_matches(name.lower(), spelt, 5, 0.6 if few else 0):
+    if meant := [word for word in LEARNING_RATE if word in spelt and name.lower() in LEARNING_RATE]:
+        return f"Did you mean {meant[0]!r}?"
+    # Among hundreds, a name with its version left off looks more like others than like itself.
+    versions = [word for word in spelt if word.startswith(f"{name.lower()}_v")]
+    if close := versions or difflib.get_close_matches(name.lower(), spelt, 5, 0.6 if len(options) <= _LISTED else 0):
         # difflib thinks little of two swapped letters, which is the commonest slip.
         best = next((option for option in close if sorted(option) == sorted(name.lower())), close[0])
         return f"Did you mean {spelt[best]!r}?"

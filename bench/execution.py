@@ -44,7 +44,7 @@ def manifest_of(suite: Suite) -> Manifest:
             family=entry.family,
             point=entry.point,
             seeds=list(entry.workload.seeds),
-            variants={name: variant.model_dump(mode="json") for name, variant in entry.variants.items()},
+            variants={name: variant.definition() for name, variant in entry.variants.items()},
             definition=entry.workload.definition(),
             fingerprint=dependencies.fingerprint(entry.workload, digests),
         )

@@ -4,8 +4,12 @@ import tomllib
 
 import pytest
 import tomli_w
+from typer.testing import CliRunner
 
+from bench.cli import run
+from bench.cli.main import app
 from bench.errors import UserError
+from bench.execution import manifest_of
 from bench.suite.load import load_suite
 from tests.helpers import ROOT, matchbench
 
@@ -130,3 +134,62 @@ def test_the_shipped_suites_load_and_survive_being_resolved(path):
     loaded = load_suite(path)
     again = load_suite(tomllib.loads(tomli_w.dumps(loaded.resolved())))
     assert again.matches() == loaded.matches()
+
+
+def test_an_option_outlasts_the_choice_of_its_table_in_any_order(suite):
+    (entry,) = load_suite(None, {"model": "mlp", "lr": 0.5, "optimizer": "adam"}).entries
+    assert str(entry.workload.optimizer) == "adam (learning_rate=0.5)"
+    swept = suite('model = "mlp"\nsweep = { "optimizer.learning_rate" = [0.1, 5.0], optimizer = ["adam"] }')
+    assert [entry.workload.optimizer.options for entry in swept.entries] == [{"learning_rate": r} for r in (0.1, 5.0)]
+
+
+def test_steps_and_epochs_are_one_length(suite):
+    (entry,) = suite('model = "mlp"\nsweep = { epochs = [1, 10] }', steps=20).entries
+    assert (entry.workload.name, entry.workload.steps) == ("mlp", 20)
+    with pytest.raises(UserError, match="not both"):
+        suite('model = "mlp"\nsweep = { epochs = [1], steps = [5] }')
+    with pytest.raises(UserError, match="cannot be given with"):
+        suite('model = "mlp"', steps=1, epochs=1)
+
+
+def test_spelling_out_a_default_or_a_decimal_point_is_the_same_training():
+    terse = {"model": "mlp", "optimizer": {"learning_rate": 1}}
+    spelt = {"model": "mlp", "optimizer": {"learning_rate": 1.0}, "steps": 200, "batch_size": 32}
+    first, second, other = (
+        manifest_of(load_suite(keys)).workloads[0].fingerprint for keys in (terse, spelt, spelt | {"steps": 201})
+    )
+    assert first == second != other
+
+
+@pytest.mark.parametrize(
+    ("keys", "flags", "meant"),
+    [
+        ({"lr": 0.1}, {}, "optimizer.learning_rate"),
+        ({"sweep": {"learning_rate": [0.1]}}, {}, "optimizer.learning_rate"),
+        ({"optimizer": {"lr": 0.1}}, {}, "learning_rate"),
+        ({}, {"learning_rate": 0.1}, "lr"),
+        ({"model": "resnet50"}, {}, "resnet50_v1"),
+    ],
+)
+def test_a_hint_points_to_what_was_meant(keys, flags, meant):
+    with pytest.raises(UserError, match=f"Did you mean '{meant}'"):
+        load_suite({"model": "mlp"} | keys, flags)
+
+
+def test_a_swept_optimizer_inherits_nothing_from_the_default_one():
+    swept = load_suite({"model": "mlp", "sweep": {"optimizer.learning_rate": [0.1], "optimizer.name": ["adam"]}})
+    assert str(swept.entries[0].workload.optimizer) == "adam (learning_rate=0.1)"
+
+
+def test_a_model_file_in_place_of_a_suite_points_to_the_flag():
+    with pytest.raises(UserError, match="--model"):
+        load_suite("net.py")
+
+
+def test_flags_choose_the_optimizer_the_loss_and_the_rows_held_out(monkeypatch):
+    listed = []
+    monkeypatch.setattr(run, "_list", listed.append)
+    flags = ["--model", "mlp", "--optimizer", "adam", "--loss", "l2", "--validation", "0.2", "--dry-run"]
+    assert CliRunner().invoke(app, ["run", *flags]).exit_code == 0
+    workload = listed[0].entries[0].workload
+    assert (workload.optimizer.name, workload.loss.name, workload.validation) == ("adam", "l2", 0.2)

@@ -23,7 +23,9 @@ def run(
     ] = None,
     out: Out = None,
     address: Address = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the suite and list its matches.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the suite, but not its data, and list its matches.")
+    ] = False,
     fail_on: FailOn = "",
     model: Annotated[str | None, option("M", "A built-in or GluonCV name, a .py file or a -symbol.json.")] = None,
     data: Annotated[str | None, option("D", "A built-in name or a path.")] = None,
@@ -34,6 +36,9 @@ def run(
     epochs: Annotated[float | None, option("N", "Epochs, in place of steps.")] = None,
     batch_size: Annotated[int | None, option("N", "Rows a step, over all workers.")] = None,
     lr: Annotated[float | None, option("X", "The learning rate.")] = None,
+    optimizer: Annotated[str | None, option("NAME", "Such as adam, with MXNet's defaults but for --lr.")] = None,
+    loss: Annotated[str | None, option("NAME", "Such as l2, for regression.")] = None,
+    validation: Annotated[float | None, option("X", "The fraction of the rows to hold out, for accuracy.")] = None,
     params: Annotated[str | None, option("FILE", "A .params file to start from.")] = None,
     device: Annotated[str | None, option("KIND", "auto, cpu or gpu.")] = None,
     audit: Annotated[bool | None, typer.Option(help="Compare the variants' tensors.", show_default=False)] = None,
@@ -43,12 +48,12 @@ def run(
     from bench.suite.load import load_suite
 
     conditions = gate.parse(fail_on)
-    for first, second, both in (("--seed", "--seeds", (seed, seeds)), ("--steps", "--epochs", (steps, epochs))):
-        if None not in both:
-            raise UserError(first, f"it cannot be given with {second}")
+    if seed is not None and seeds is not None:
+        raise UserError("--seed", "it cannot be given with --seeds")
     flags = {
         **{"model": model, "data": data, "params": params, "steps": steps, "epochs": epochs, "lr": lr},
         **{"batch_size": batch_size, "device": device, "audit": audit},
+        **{"optimizer": optimizer, "loss": loss, "validation": validation},
         "variants": None if variants is None else [name.strip() for name in variants.split(",") if name.strip()],
         "seeds": _seeds(seeds) if seed is None else [seed],
     }

@@ -52,7 +52,8 @@ def all_files(workload: Workload) -> list[str]:
 def fingerprint(workload: Workload, digests: dict[str, str]) -> str:
     """Equal for the same training, wherever its files are kept."""
     files = all_files(workload)
-    text = json.dumps(workload.definition(), sort_keys=True)
+    # A learning rate of 1 is one of 1.0.
+    text = json.dumps(json.loads(json.dumps(workload.definition()), parse_int=float), sort_keys=True)
     for file in sorted({*files, *workload.files}, key=len, reverse=True):
         text = text.replace(json.dumps(file), json.dumps(digests.get(file, "")))
     return hashlib.sha256(json.dumps([text, sorted(digests[file] for file in files)]).encode()).hexdigest()[:16]

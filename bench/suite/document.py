@@ -37,6 +37,8 @@ class Document:
 
     @classmethod
     def read(cls, path: Path) -> "Document":
+        if path.suffix.lower() in (".py", ".json"):
+            raise UserError(path, "a suite is a TOML file", "If this is a model, give it with --model.")
         try:
             with path.open("rb") as file:
                 raw = file.read(MAX_BYTES + 1)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
-from bench.errors import choose, nearest
+from bench.errors import LEARNING_RATE, choose, nearest
 
 T = TypeVar("T")
 
@@ -21,8 +21,11 @@ class BadKey(ValueError):
 
 
 def known_key(key: str, valid: Iterable[str], kind: str = "key") -> str:
+    options = list(valid)
+    if key.lower() in LEARNING_RATE and "optimizer" in options:
+        raise BadKey(key, f"unknown {kind} {key!r}. Did you mean 'optimizer.learning_rate'?")
     try:
-        return choose(key, valid, kind)
+        return choose(key, options, kind)
     except ValueError as error:
         raise BadKey(key, str(error)) from None
 

@@ -59,6 +59,8 @@ class _Loader:
             if name not in (valid := [*Workload.model_fields, *Settings.model_fields, *FLAG_KEYS]):
                 raise UserError(name, "unknown option", nearest(name, valid))
             self.flags[FLAG_KEYS.get(name, name)] = (f"--{name.replace('_', '-')}", _from_here(name, value))
+        if {"steps", "epochs"} <= self.flags.keys():
+            raise UserError("--steps", "it cannot be given with --epochs")
         self.variants = dict(variant.BUILT_IN)
 
     def load(self) -> tuple[Settings, list[Entry]]:
@@ -113,7 +115,7 @@ class _Loader:
                 table[key] = value
         with within(*origins.get("sweep", ())):
             axes = sweep.axes(table.pop("sweep", {}))
-        axes = {key: values for key, values in axes.items() if not {key, key.split(".")[0]} & self.flags.keys()}
+        axes = {key: values for key, values in axes.items() if not self._overridden(key)}
         origins |= {key: (*origins["sweep"], key) for key in axes}
         entries = []
         for point in sweep.points(axes):
@@ -123,9 +125,14 @@ class _Loader:
                 raise self._placed(fault, origins, index) from None
         return entries
 
+    def _overridden(self, key: str) -> bool:
+        return any(flag in (key, key.split(".")[0]) or (_is_length(flag) and _is_length(key)) for flag in self.flags)
+
     def _entry(self, table: dict[str, Any], point: dict[str, Any]) -> Entry:
-        for key, value in (point | {key: value for key, (_, value) in self.flags.items()}).items():
-            sweep.assign(table, key, value)
+        changes = point | {key: value for key, (_, value) in self.flags.items()}
+        # A whole table, or a name, would undo an option set before it.
+        for key in sorted(changes, key=lambda key: ("." in key, not key.lower().endswith(".name"))):
+            sweep.assign(table, key, changes[key])
         with within():
             workload = Workload.model_validate({"name": "?", **table}, context={"folder": self.folder})
         model = workload.model
@@ -144,7 +151,7 @@ class _Loader:
             if batch % chosen.workers:
                 raise Fault(("batch_size",), f"{batch} rows do not divide among the {chosen.workers} workers of {name}")
         workload = workload.but(name=family + sweep.label(point), variants=tuple(names), data=_data(workload))
-        return Entry(workload, variants, family, point)
+        return Entry(workload.with_defaults(), variants, family, point)
 
     def _placed(self, fault: Fault, origins: dict[str, Location], index: int) -> Exception:
         """The same fault, at the flag, sweep, workload or top-level key that its value came from."""

@@ -73,6 +73,6 @@ class Suite:
         variants = {name: variant for entry in self.entries for name, variant in entry.variants.items()}
         return {
             **self.settings.model_dump(mode="json", exclude_none=True),
-            "variant": {name: variant.model_dump(mode="json") for name, variant in variants.items()},
+            "variant": {name: variant.definition() for name, variant in variants.items()},
             "workload": [entry.workload.model_dump(mode="json", exclude_none=True) for entry in self.entries],
         }

@@ -24,6 +24,8 @@ def axes(sweep: Any, prefix: str = "") -> dict[str, list[Any]]:
         if not isinstance(values, list) or not values:
             raise BadKey(prefix + key, f"expected a list of values to try, not {values!r}")
         found[known_key(head, set(Workload.model_fields) - {"name"}) + dot + rest] = values
+    if {"steps", "epochs"} <= found.keys():
+        raise BadKey("epochs", "sweep steps or epochs, not both")
     if math.prod(map(len, found.values())) > MAX_POINTS:
         raise ValueError(f"more than {MAX_POINTS:,} combinations")
     return found
@@ -55,7 +57,7 @@ def assign(table: dict[str, Any], key: str, value: Any) -> None:
     head, dot, option = key.partition(".")
     if dot:
         default = Workload.model_fields[head].default
-        current = table.get(head, default if isinstance(default, dict | str) else {})
+        current = table.get(head, default if isinstance(default, dict | str) and option.lower() != "name" else {})
         if not isinstance(current, dict):
             current = {"name": current}
         value = {**{name: item for name, item in current.items() if name.lower() != option.lower()}, option: value}

@@ -47,6 +47,10 @@ class Variant(Table):
     def but(self, **changes: Any) -> "Variant":
         return self.model_copy(update=changes)
 
+    def definition(self) -> dict[str, Any]:
+        """As it is stored. A key added later defaults to None, so that stored variants stay equal to it."""
+        return self.model_dump(mode="json", exclude_none=True)
+
     def in_float32(self) -> "Variant":
         return self.but(amp=False, dtype="float32", fp32_ops=())
 

@@ -87,6 +87,13 @@ class Workload(Table):
     def but(self, **changes: Any) -> "Workload":
         return self.model_copy(update=changes)
 
+    def with_defaults(self) -> "Workload":
+        """So that a result records them. The batch size of a model file's data() is known only once that is called."""
+        return self.but(
+            steps=self.steps or (None if self.epochs else DEFAULT_STEPS),
+            batch_size=self.batch_size or (DEFAULT_BATCH_SIZE if self.data else None),
+        )
+
     def definition(self) -> dict[str, Any]:
         """What is trained, without how often, how patiently or under which variants."""
         conduct = {"variants", "seeds", "audit", "timeout", "stall_timeout", "replay_seconds", "memory_limit_mb"}
