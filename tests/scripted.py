@@ -4,18 +4,21 @@ import numpy as np
 
 from bench.match.channel import HostFacts, Remains
 from bench.protocol import requests
-from bench.protocol.evidence import Failure, Finished, Incident, Progress, Started
+from bench.protocol.evidence import Failure, Finished, Incident, Progress, Started, Tensors
 from bench.protocol.spec import Device, Survey
 from bench.store.records import Slot
 
 
 class ScriptedHost:
-    """`cost(mode, clock)` is a step's seconds. `room` is how many runs fit at once."""
+    """`cost(mode, clock)` is a step's seconds. `room` is how many runs fit at once.
 
-    def __init__(self, cost=lambda mode, clock: 0.01, room=99, bad_from=None):
+    `gradient(mode)` is what the audit is told: a number, or a Failure.
+    """
+
+    def __init__(self, cost=lambda mode, clock: 0.01, room=99, bad_from=None, gradient=lambda mode: 1.0):
         self.facts = HostFacts(Device(), Slot(name="scripted"), "127.0.0.1", {})
         self.cost, self.room, self.bad_from = cost, room, bad_from or {}
-        self.clock = 0.0
+        self.gradient, self.clock = gradient, 0.0
         self.resident = set()
         self.launched, self.trained = [], []
 
@@ -43,6 +46,17 @@ class ScriptedRun:
             return Started("same", 0.1)
         if isinstance(request, requests.Finish):
             return Finished()
+        if isinstance(request, requests.GetWeights):
+            return {"w": np.zeros(1)}
+        if isinstance(request, requests.Probe):
+            found = host.gradient(self.mode)
+            return found if isinstance(found, Failure) else Tensors(gradients={"w": np.array([found])})
+        if isinstance(request, requests.Evaluate | requests.Locate):
+            return Failure("error", "there is no referee")
+        return self.train(request)
+
+    def train(self, request):
+        host = self.host
         steps = range(self.step, self.step + request.steps)
         host.trained.append((self.mode, self.step, request.steps))
         self.step += request.steps

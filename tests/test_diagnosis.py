@@ -152,3 +152,27 @@ def test_a_replay_that_is_clean_or_crashes_says_so_and_loses_nothing(play, model
     run, (finding,) = runs(record)["static"], record.findings
     assert (run.status, run.first_bad_step, len(run.losses), finding.cause) == ("nonfinite", 5, 24, "unknown")
     assert words in finding.message
+
+
+def test_a_nan_label_is_reported_although_mxnet_clips_it(play, model_file):
+    data = ODD_ROW.format(1).replace("X[:, 1:4].argmax(1)", "np.where(np.arange(4000) == 70, np.nan, 1)")
+    record = play(model=model_file(NET.format("return self.out(x)") + data), variants=["static"], shuffle=False)
+    (finding,) = record.findings
+    assert (finding.cause, finding.row, finding.step) == ("bad_input", 70, 2)
+    assert "the label is NaN" in finding.message
+
+
+@pytest.mark.parametrize(("rows", "row", "said"), [(":", None, "32 of 32 rows"), ("[5, 9, 99]", 5, ": 9 and 99.")])
+def test_one_row_is_not_blamed_for_many(play, model_file, rows, row, said):
+    data = ODD_ROW.format("np.nan").replace("X[2000, 0]", f"X[{rows}, 0]")
+    record = play(model=model_file(NET.format("return self.out(x)") + data), variants=["static"], shuffle=False)
+    (finding,) = record.findings
+    assert (finding.cause, finding.row) == ("bad_input", row)
+    assert said in finding.message
+
+
+def test_divergence_that_begins_with_an_outlier_names_its_row(play, model_file):
+    path = model_file(NET.format("return self.out(self.a(x))") + ODD_ROW.format(1e30))
+    (finding,) = play(model=path, variants=["static"], steps=80, shuffle=False).findings
+    assert (finding.cause, finding.row, finding.onset_step) == ("divergence", 2000, 62)
+    assert "reaches 1e+30" in finding.message and "that row" in finding.suggestion

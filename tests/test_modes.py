@@ -236,3 +236,14 @@ def test_tampered_weights_fail_the_hash_check(play, host):
 def test_the_checked_in_catalogue_is_the_engines():
     code = "import json; from bench.engine.catalogue import build; print(json.dumps(build()))"
     assert json.loads(subprocess.check_output([sys.executable, "-c", code])) == json.loads(FILE.read_text())
+
+
+def test_checking_every_step_is_noted_since_it_lowers_throughput(play):
+    plain, clipped = (
+        play(model="mlp", variants=["static"], steps=3, optimizer=options).notes
+        for options in ({}, {"clip_gradient": 1})
+    )
+    assert [note for note in clipped if note not in plain] == [
+        "Because of an optimizer that can hide a bad gradient, every variant waits for the engine twice a step, "
+        "which lowers throughput."
+    ]

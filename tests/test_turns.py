@@ -2,14 +2,16 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 
 from bench.analysis.speed import Speedup
 from bench.match.conduct import conduct
+from bench.protocol.evidence import Finished
 from bench.suite.load import load_suite
 from tests.helpers import MODES, runs
-from tests.scripted import ScriptedHost
+from tests.scripted import ScriptedHost, ScriptedRun
 
 
 def match(host, variants=("imperative", "hybridized"), steps=300):
@@ -91,3 +93,20 @@ def test_the_interval_holds_the_true_ratio_although_turns_in_a_process_are_not_i
             pairs.append(tuple(reversed(match(host, steps=30).runs)))
         held += not Speedup.of(pairs).estimate.excludes(1.5)
     assert held >= 0.88 * trials
+
+
+@pytest.mark.parametrize(("field", "said"), [("weights_hash", "same weights"), ("hashes", "different batches")])
+def test_a_match_whose_runs_were_not_given_the_same_is_void(monkeypatch, field, said):
+    honest = ScriptedRun.answer
+
+    def answer(self, request):
+        reply = honest(self, request)
+        if isinstance(reply, Finished):
+            return Finished(val_accuracy=0.9)
+        own = {"weights_hash": lambda: self.mode, "hashes": lambda: [self.mode] * len(reply.hashes)}[field]
+        return replace(reply, **{field: own()}) if hasattr(reply, field) else reply
+
+    monkeypatch.setattr(ScriptedRun, "answer", answer)
+    for run in match(ScriptedHost()).runs:
+        assert (run.status, run.turns, run.val_accuracy) == ("error", [], None)
+        assert said in run.error

@@ -5,6 +5,8 @@ import numpy as np
 from bench.data.batches import Batch
 from bench.protocol.evidence import BadInput
 
+_OUTLYING = 1e4
+
 
 def non_finite(batch: Batch, step: int) -> BadInput | None:
     for role, arrays in (("input", batch.inputs), ("label", batch.labels)):
@@ -14,15 +16,30 @@ def non_finite(batch: Batch, step: int) -> BadInput | None:
                 name = f"{role} {number}" if len(arrays) > 1 else f"the {role}"
                 index = f" at index {list(where[1:])}" if where[1:] else ""
                 value = "NaN" if np.isnan(array[where]) else str(array[where])
-                return BadInput(step, int(batch.rows[where[0]]), f"{name} holds {value}{index}")
+                rows = batch.rows[~np.isfinite(array).reshape(len(array), -1).all(axis=1)].tolist()
+                return BadInput(step, rows[0], f"{name} holds {value}{index}", others=tuple(rows[1:]))
     return None
 
 
 def outside_classes(batch: Batch, step: int, classes: int) -> BadInput | None:
     labels = batch.labels[0]
-    wrong = np.isfinite(labels) & ((labels < 0) | (labels >= classes) | (labels != np.round(labels)))
+    wrong = (labels < 0) | (labels >= classes) | (labels != np.round(labels))  # The last holds for NaN too.
     if not wrong.any():
         return None
     where = tuple(np.argwhere(wrong)[0].tolist())
-    what = f"the label is {labels[where]:g}, but the model's {classes} outputs stand for classes 0 to {classes - 1}"
+    outputs = f"the model's {classes} outputs stand for classes 0 to {classes - 1}"
+    if classes == 1:
+        outputs = "the loss takes it for a class number, and the model has one output"
+    what = f"the label is {'NaN' if np.isnan(labels[where]) else format(labels[where], 'g')}, but {outputs}"
     return BadInput(step, int(batch.rows[where[0]]), what, is_class=True)
+
+
+def outlier(batch: Batch, step: int) -> BadInput | None:
+    """A finite value that dwarfs those of the other rows."""
+    for role, arrays in (("input", batch.inputs), ("label", batch.labels)):
+        for array in arrays:
+            sizes = np.abs(array.reshape(len(array), -1).astype(np.float64)).max(axis=1)
+            if np.inf > sizes.max() > _OUTLYING * (usual := np.median(sizes)) > 0:
+                what = f"the {role} reaches {sizes.max():.3g}, where the usual row's reaches {usual:.3g}"
+                return BadInput(step, int(batch.rows[sizes.argmax()]), what)
+    return None

@@ -7,6 +7,7 @@ from bench.diagnosis import wording
 from bench.protocol.evidence import Failure, Site
 from bench.store.records import Finding
 
+SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM")
 _MIXED_TYPES = re.compile(
     r"uniform type|[Tt]ype inconsistent|expected b?float\d+, got b?float\d+|data type do not match|type_flag_ ==|"
     r"[Ii]ncompatible attr.*(float|int)\d+"
@@ -49,7 +50,7 @@ def explain(failure: Failure, model_is_valid: bool) -> Finding:
             cause="tracing", message=f"The model's Python fails when it is traced: {what}", suggestion=suggestion
         )
     # With no Python frame of its own, the thread that crashed is one of MXNet's workers.
-    native = failure.signal not in (None, "SIGKILL", "SIGTERM") and (
+    native = failure.signal not in (None, *SENT_FROM_OUTSIDE) and (
         "Current thread" not in failure.detail or bool(_IN_MXNET.search(failure.detail))
     )
     if model_is_valid and (native or failure.origin == "mxnet"):

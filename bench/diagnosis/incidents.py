@@ -11,6 +11,7 @@ from bench.diagnosis.blame import Blame
 from bench.protocol.evidence import BadInput, Deviation, Incident, Node, Tape
 from bench.protocol.spec import RunSpec
 from bench.store.records import Finding
+from bench.text import listing
 
 
 @dataclass
@@ -24,9 +25,12 @@ class Case:
     recovered: bool | None
     reproduced: bool = False
     norms: list[dict[str, float]] = field(default_factory=list)
+    outliers: list[BadInput] = field(default_factory=list)
     tape: Tape | None = None
     deviation: Deviation | None = None
     sound_in_float32: bool = False
+    float32_fails_too: bool = False
+    """At some step of the same match."""
     limit: str = ""
 
     @property
@@ -112,7 +116,14 @@ class _Reading:
             return None
         harm = "the loss went non-finite" if self.incident.loss else f"the loss stayed finite but {self._what_happened}"
         message = f"In data row {bad.row}, {bad.what}. At step {self.step} {harm}."
-        return self._finding("bad_input", message, phase="input", row=bad.row, suggestion="mend or drop that row")
+        if len(bad.others) >= max(1, self.case.spec.batch_size // 2):
+            message += f" In that batch, {len(bad.others) + 1} of {self.case.spec.batch_size} rows are not finite."
+            suggestion = "look at how that value is made, as by dividing a constant column by its deviation"
+            return self._finding("bad_input", message, phase="input", row=None, suggestion=suggestion)
+        seen = {row for each in self.case.bad_inputs if not each.is_class for row in (each.row, *each.others)}
+        if others := sorted(seen - {bad.row}):
+            message += f" Other rows that are not finite: {listing(others, 8)}."
+        return self._finding("bad_input", message, phase="input", row=bad.row, suggestion=wording.MEND_THE_ROW)
 
     def half_precision(self) -> Finding | None:
         if not self.case.sound_in_float32:
@@ -124,6 +135,8 @@ class _Reading:
         if climb := self._climb:
             message += f" The loss had been growing since step {climb.onset}."
         suggestion = "scale the values down, or train in float32"
+        if self.case.float32_fails_too:
+            suggestion = "this seed goes non-finite in float32 too, so mend that first"
         return self._finding("half_precision", message, suggestion=suggestion, onset_step=climb and climb.onset)
 
     @cached_property
@@ -149,6 +162,9 @@ class _Reading:
         message = f"{what} began to grow at step {climb.onset}, from {climb.start:.3g} to {climb.peak:.3g}"
         message += f", led by the weights of {layer}." if layer else "."
         message += f" At step {self.step} {self._what_happened}." + (f" The loss was first {ends}." if ends else "")
+        if odd := next((odd for odd in self.case.outliers if 0 <= climb.onset - odd.step <= 1), None):
+            message += f" It began with data row {odd.row}, at step {odd.step}, in which {odd.what}."
+            return finding.but(message=message, row=odd.row, suggestion=wording.MEND_THE_ROW)
         return finding.but(message=message, suggestion="lower the learning rate, warm it up, or clip the gradients")
 
     def _overflowed(self) -> bool:
@@ -187,9 +203,8 @@ class _Reading:
         assert self.blame is not None
         if self.blame.masked:
             message = f"{at}. The loss never saw it, but the backward pass did: 0 times that value is NaN."
-            return self._finding(
-                "singular_gradient", message, suggestion="make its operand safe in every branch, before selecting"
-            )
+            suggestion = "clip its operand or add a small constant, even in a branch that is never selected"
+            return self._finding("singular_gradient", message, suggestion=suggestion)
         message = f"{at}, although the loss was."
         if origin := self.blame.vanished_at:
             named = wording.operator(origin.operator, origin.site)

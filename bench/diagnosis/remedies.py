@@ -112,7 +112,7 @@ def in_light_of_trials(finding: Finding) -> Finding:
     """What was tried is evidence too."""
     if finding.cause == "unknown" and any("MXNET_" in remedy for remedy in finding.tested):
         return finding.but(cause="engine_failure")
-    if finding.cause == "divergence" and len(finding.failed) == len(_RATE_DIVISORS):
+    if finding.cause == "divergence" and finding.row is None and len(finding.failed) == len(_RATE_DIVISORS):
         layer = finding.layer or "the weights"
-        return finding.but(suggestion=f"a lower learning rate did not help, so look at what else changes {layer}")
+        return finding.but(suggestion=f"look at what else changes {layer}, since lower learning rates diverge too")
     return finding

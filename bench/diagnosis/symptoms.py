@@ -68,13 +68,16 @@ def findings(run: Observed) -> Iterator[Finding]:
 def _inputs(run: Observed) -> Iterator[Finding]:
     if bad := next((bad for bad in run.bad_inputs if bad.is_class), None):
         message = f"In data row {bad.row}, {bad.what}. MXNet clips such a label without a word, and so merges classes."
-        suggestion = "number the classes from 0, or give the model an output for each"
+        suggestion = (
+            "give every row a class, numbered from 0, and the model an output for each; "
+            'or for regression, set loss = "l2"'
+        )
         yield Finding(
             cause="bad_input", step=bad.step, phase="input", row=bad.row, message=message, suggestion=suggestion
         )
     if not run.incident and (bad := _skipped_for_its_data(run)):
         message = f"In data row {bad.row}, {bad.what}. AMP skipped the update of step {bad.step}, which hides it."
-        suggestion = "mend or drop that row"
+        suggestion = wording.MEND_THE_ROW
         yield Finding(
             cause="bad_input", step=bad.step, phase="input", row=bad.row, message=message, suggestion=suggestion
         )

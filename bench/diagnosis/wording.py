@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from bench.protocol.evidence import Site, Summary
 from bench.text import listing
 
+MEND_THE_ROW = "mend or drop that row (rows count from 0, below any header)"
+
 
 def operator(name: str, site: Site) -> str:
     """'`sqrt` in net0 (model.py:15)'."""

@@ -43,5 +43,8 @@ def used_mb(where: Any) -> float | None:
     """Memory in use on a GPU, by all processes."""
     if where.device_type != "gpu":
         return None
-    free, total = mx.context.gpu_memory_info(where.device_id)
+    try:
+        free, total = mx.context.gpu_memory_info(where.device_id)
+    except mx.MXNetError:  # The error that broke the GPU is the one to report.
+        return None
     return float(total - free) / 2**20

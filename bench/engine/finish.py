@@ -3,21 +3,18 @@
 import numpy as np
 
 from bench.data import checks
-from bench.engine import devices
 from bench.engine.loop import Loop
 from bench.engine.run import Run
 from bench.protocol.evidence import BadInput, Finished
 
 
-def finish(loop: Loop) -> Finished:
+def finish(loop: Loop, peak_device_mb: float | None) -> Finished:
     run = loop.run
-    used = devices.used_mb(run.context)
     weights, initial = run.mode.weights(), run.spec.survey.weights
     unmoved = [name for name in run.spec.survey.statistics if np.array_equal(weights[name].asnumpy(), initial[name])]
     run.breadcrumb.leave(None, "predict")
     accuracy, bad = _accuracy(run, loop.step)
-    peak = None if used is None or run.memory_before is None else used - run.memory_before
-    return Finished(accuracy, loop.metrics, tuple(unmoved), bad, peak)
+    return Finished(accuracy, loop.metrics, tuple(unmoved), bad, peak_device_mb)
 
 
 def _accuracy(run: Run, step: int) -> tuple[float | None, BadInput | None]:

@@ -11,10 +11,22 @@ import numpy as np
 
 from bench.data import checks
 from bench.engine import devices, distributed, failures, optimizers
+from bench.engine.model import Parts
 from bench.engine.modes.base import Staged
 from bench.engine.run import Run
 from bench.protocol.evidence import Incident, Progress
 from bench.protocol.requests import Train
+from bench.suite.workload import Workload
+
+
+def why_each_step_is_checked(parts: Parts, workload: Workload) -> str | None:
+    """Checking the weights at the end of a turn finds any bad gradient within it, unless something can hide one."""
+    reasons = {
+        "after_step()": parts.after_step,
+        "metrics()": parts.metrics,
+        "an optimizer that can hide a bad gradient": optimizers.can_hide_a_bad_gradient(workload.optimizer),
+    }
+    return next((reason for reason, holds in reasons.items() if holds), None)
 
 
 class Loop:
@@ -24,10 +36,7 @@ class Loop:
         self.metrics: dict[str, float] = {}
         self._hash = ""
         self._labels_are_sound = True
-        # Checking the weights at the end of a turn finds any bad gradient within it, unless something can hide one.
-        self._must_check_each_step = bool(
-            run.parts.after_step or run.parts.metrics or optimizers.can_hide_a_bad_gradient(run.spec)
-        )
+        self._must_check_each_step = bool(why_each_step_is_checked(run.parts, run.spec.workload))
 
     def train(self, request: Train) -> Progress:
         progress = Progress()
@@ -46,13 +55,15 @@ class Loop:
         progress.loss_scale = self.mode.loss_scale if self.mode.scaler else None
         return progress
 
-    def _stage(self, step: int, progress: Progress) -> Staged:
+    def _stage(self, step: int, progress: Progress, watch: bool = False) -> Staged:
         self.run.breadcrumb.leave(step, "input")
         batch = self.run.batches[step]
         self._hash = batch.digest(self._hash)
         progress.hashes.append(self._hash)
         if bad := checks.non_finite(batch, step):
             progress.bad_inputs.append(bad)
+        if watch and (bad := checks.outlier(batch, step)):
+            progress.outliers.append(bad)
         classes = self.run.spec.survey.classes
         if classes and self._labels_are_sound and (bad := checks.outside_classes(batch, step, classes)):
             progress.bad_inputs.append(bad)
@@ -108,7 +119,7 @@ class Loop:
 
     def _checked_step(self, progress: Progress, request: Train) -> None:
         mode, step = self.mode, self.step
-        batch = self._stage(step, progress)
+        batch = self._stage(step, progress, request.watch)
         before = devices.to_host(mode.weights()) if request.watch else None
         exact = request.stepwise or request.watch
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from bench.engine.catalogue import SCHEDULES
 from bench.protocol.spec import RunSpec
+from bench.suite.component import Optimizer
 
 
 class _Constant(mx.lr_scheduler.LRScheduler):  # type: ignore[misc]
@@ -30,9 +31,8 @@ def create(spec: RunSpec, parameters: list[Any]) -> Any:
     return optimizer
 
 
-def can_hide_a_bad_gradient(spec: RunSpec) -> bool:
+def can_hide_a_bad_gradient(optimizer: Optimizer) -> bool:
     """Whether the weights can stay finite after a gradient that was not."""
-    optimizer = spec.workload.optimizer
     clips = any(key.startswith("clip_") for key in optimizer.options)
     return clips or optimizer.name in ("signum", "ftrl", "lars", "lbsgd")
 

@@ -10,6 +10,7 @@ from mxnet.gluon.parameter import DeferredInitializationError
 from bench.data import decode
 from bench.data.batches import Batches
 from bench.engine import devices, fitting, model, operators, rules, sources, starting_weights
+from bench.engine.loop import why_each_step_is_checked
 from bench.engine.model import Parts
 from bench.engine.operators import Call, Proceed
 from bench.engine.symbols import GraphBlock
@@ -32,6 +33,8 @@ def prepare(request: Prepare, paths: NodePaths) -> Survey:
     batch_size = workload.batch_size or dataset.facts.batch_size or DEFAULT_BATCH_SIZE
     image_size = decode.image_size(workload, dataset)
     notes = list(dataset.facts.notes)
+    if reason := why_each_step_is_checked(parts, workload):
+        notes.append(f"Because of {reason}, every variant waits for the engine twice a step, which lowers throughput.")
     if workload.model.in_zoo and not parts.task and not image_size:
         shape = Batches(dataset, workload, request.seed, batch_size)[0].inputs[0].shape
         if image_size := fitting.image_size(parts.net, workload.model.name, shape):
@@ -55,12 +58,16 @@ def prepare(request: Prepare, paths: NodePaths) -> Survey:
         raise UserError(workload.name, "the model has no parameter to train")
 
     axis = _class_axis(parts, len(labels))
+    notes += loading
+    classes = output[axis] if axis is not None and len(output) > 1 else None
+    if classes and workload.validation is None and not dataset.test and dataset.facts.epoch_starts is None:
+        notes.append("There is no accuracy, since no rows are held out: `validation` sets a share of them aside.")
     return Survey(
         weights=weights,
         steps=batches.planned_steps(),
         batch_size=batch_size,
         image_size=image_size,
-        classes=output[axis] if axis is not None and len(output) > 1 else None,
+        classes=classes,
         class_axis=-1 if axis is None else axis,
         has_graph=isinstance(parts.net, gluon.HybridBlock),
         needs_graph=isinstance(parts.net, GraphBlock) and parts.net.graph.has_control_flow,
@@ -68,7 +75,7 @@ def prepare(request: Prepare, paths: NodePaths) -> Survey:
         looks_up=any(call.op in rules.LOOKUPS for call in calls),
         statistics=tuple({name: None for call in calls for name in _moving_statistics(call) if name in weights}),
         layout=layout,
-        notes=(*notes, *loading),
+        notes=tuple(notes),
     )
 
 

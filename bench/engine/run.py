@@ -26,7 +26,6 @@ class Run:
         self.spec, self.breadcrumb = spec, breadcrumb
         self.context = devices.context(spec.device)
         mx.Context._default_ctx.value = self.context
-        self.memory_before = devices.used_mb(self.context)
         if spec.variant.workers > 1:
             distributed.join(spec)
         sites.remember_symbols()

@@ -1,6 +1,7 @@
 """A run's process: answers requests until the match hangs up."""
 
 import sys
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -9,6 +10,7 @@ from bench.engine.describe import describe
 from bench.engine.finish import finish
 from bench.engine.instruments import inspect, locate, probe, referee
 from bench.engine.loop import Loop
+from bench.engine.memory import OwnMemory
 from bench.engine.prepare import prepare
 from bench.engine.run import Run
 from bench.protocol import requests
@@ -17,6 +19,7 @@ from bench.protocol.node import Breadcrumb, NodePaths
 
 class Server:
     loop: Loop
+    memory: OwnMemory
 
     def __init__(self, paths: NodePaths, breadcrumb: Breadcrumb) -> None:
         self.paths, self.breadcrumb = paths, breadcrumb
@@ -44,14 +47,17 @@ class Server:
             case requests.OpenRendezvous(address):
                 return distributed.open_rendezvous(address)
             case requests.Start(spec):
-                self.loop = Loop(Run(spec, self.paths, self.breadcrumb))
+                self.memory = OwnMemory(partial(devices.used_mb, devices.context(spec.device)))
+                with self.memory.working():
+                    self.loop = Loop(Run(spec, self.paths, self.breadcrumb))
                 return self.loop.run.started
             case requests.Train():
-                return self.loop.train(request)
+                with self.memory.working():
+                    return self.loop.train(request)
             case requests.GetWeights():
                 return devices.to_host(self.loop.mode.weights())
             case requests.Finish():
-                return finish(self.loop)
+                return finish(self.loop, self.memory.peak_mb)
             case requests.Probe():
                 return probe.probe(self.loop.run, request)
             case requests.Evaluate():

@@ -99,11 +99,11 @@ class Audit:
         run.agreement = comparison.agreement
         if run.spec.variant.workers != self.baseline.spec.variant.workers:
             run.note = disagreements.per_rank_note(run.spec.survey)
-        if comparison.failure:
-            if comparison.failure.status == "out_of_memory":
-                run.note = "The audit ran out of memory."
+        if failure := comparison.failure:
+            if failure.status in ("out_of_memory", "timeout") or failure.signal in failures.SENT_FROM_OUTSIDE:
+                run.note = f"Its audit was cut short: {failure.message}."
             elif not run.prediction_failure:
-                finding = failures.explain(comparison.failure, model_is_valid=True)
+                finding = failures.explain(failure, model_is_valid=True)
                 return {run.name: finding.but(message=f"In the audit: {finding.message}", wrong=True)}
         if not comparison.disagreement:
             return {}

@@ -14,7 +14,7 @@ from bench.match.replay import Replays
 from bench.match.run import Run
 from bench.match.team import Failed
 from bench.match.turns import Group
-from bench.protocol.evidence import Failure
+from bench.protocol.evidence import Failure, Finished
 from bench.protocol.spec import Arrays, Survey
 from bench.store.records import Finding, MatchRecord, RunRecord
 from bench.suite.plan import MatchPlan
@@ -69,18 +69,18 @@ class _Match:
         budget = Budget(max(120, 3 * (time.monotonic() - started)) if allowed is None else allowed)
         if problem := matching.mismatch(runs):
             failure = Failure("error", f"the match is void: {problem}")
-            for run in runs:
-                run.failure, run.turns = failure, []
+            void = [run for run in runs if run.status != "unsupported"]
+            for run in void:
+                run.failure, run.turns, run.finished = failure, [], Finished()
             finding = Finding(cause="unknown", phase="input", message=f"The match is void: {problem}.")
-            record.findings = [finding.but(variant=run.name) for run in runs]
+            record.findings = [finding.but(variant=run.name) for run in void]
         else:
             record.findings = self._explain(runs, budget)
         record.runs = [run.record() for run in runs]
         record.notes = self.notes
 
     def _explain(self, runs: list[Run], budget: Budget) -> list[Finding]:
-        # The first variant that ran stands in for a baseline that did not.
-        baseline = next((run for run in runs if not run.failure), None)
+        baseline = _baseline(runs)
         findings = []
         if baseline:
             baseline.agreement = "baseline"
@@ -116,6 +116,13 @@ class _Match:
                     runs[first].turns += pair[first].turns
         self.launcher.close()
         return list(runs.values())
+
+
+def _baseline(runs: list[Run]) -> Run | None:
+    """The first that ran. If that has no finite step to hold the others to, the first in float32 that has."""
+    ran = [run for run in runs if not run.failure]
+    finite = [run for run in ran if not run.incident or run.incident.step > 0]
+    return next((run for run in finite if run is ran[0] or not run.spec.variant.half), ran[0] if ran else None)
 
 
 def _crowded_out(run: Run) -> bool:

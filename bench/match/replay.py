@@ -58,6 +58,7 @@ class Replays:
     def _incident(self, run: Run) -> Finding:
         assert run.incident is not None
         case = Case(run.spec, run.incident, run.losses, run.bad_inputs, None if run.failure else run.finite)
+        case.float32_fails_too = any(other.incident and not other.spec.half for other in self.runs)
         try:
             with self.budget.spending():
                 self._gather(run, case)
@@ -73,6 +74,7 @@ class Replays:
         with self.launcher.start(f"replay of {run.name}", run.spec)[0] as team:
             for progress in self._steps(team, run, case.incident.step + 1, watch=True):
                 case.norms += progress.norms
+                case.outliers += progress.outliers
                 if progress.incident:
                     case.incident, case.reproduced, weights = progress.incident, True, progress.weights_before
                     break

@@ -53,6 +53,8 @@ class BadInput:
     what: str
     is_class: bool = False
     """A label outside the classes, as opposed to a non-finite value."""
+    others: tuple[int, ...] = ()
+    """The batch's other rows with a non-finite value."""
 
 
 @dataclass
@@ -67,6 +69,8 @@ class Progress:
     finite: bool = True
     """Whether all was finite after the last step."""
     bad_inputs: list[BadInput] = field(default_factory=list)
+    outliers: list[BadInput] = field(default_factory=list)
+    """Looked for only in watched steps."""
     bad_metrics: dict[str, int] = field(default_factory=dict)
     norms: list[dict[str, float]] = field(default_factory=list)
     """When watched: each parameter's norm before each step."""
