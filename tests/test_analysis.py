@@ -7,8 +7,8 @@ import pytest
 from scipy import stats
 
 import bench
-from bench.analysis import intervals
-from bench.store.records import Finding, Slot
+from bench.analysis import findings, intervals
+from bench.store.records import Finding, Slot, Turn
 from tests.helpers import made_result, made_run
 
 SECONDS = {"imperative": 0.02, "hybridized": 0.01, "static": 0.008}
@@ -91,6 +91,7 @@ def test_failures_count_apart_and_the_next_variant_stands_in(tmp_path):
     failed = row(result, "imperative")
     assert (failed.failed_runs, failed.nan_runs) == (5, 0)
     assert failed[["throughput", "speedup", "final_loss", "nan_rate"]].isna().all()
+    assert list(result.runs.skipped_steps.isna()) == list(result.runs.status == "crashed")
     assert row(result, "static").speedup == pytest.approx(1.25, rel=0.01)
     assert "hybridized stands in" in result.verdicts["mlp"].sentence
 
@@ -128,3 +129,48 @@ def test_unlike_devices_share_a_speed_up_but_never_a_throughput(tmp_path):
 def test_setup_is_paid_back_by_faster_steps(tmp_path):
     result = result_with(tmp_path, lambda name, seed: {"setup_seconds": 1.1 if name == "hybridized" else 0.1})
     assert row(result, "hybridized").payback_steps == pytest.approx(100, abs=2)
+
+
+def test_the_ranking_does_not_rest_on_a_baseline_that_took_one_turn(tmp_path):
+    def make(plan):
+        runs = [made_run("imperative", turns=1, status="nonfinite", first_bad_step=12)]
+        runs += [made_run("hybridized", 0.01), made_run("static", 0.009)]
+        runs[2].turns[0] = Turn(0, 0, 1, 0.011)
+        return runs
+
+    assert bench.load(made_result(tmp_path, make, variants=VARIANTS)).verdicts["mlp"].recommended == "static"
+
+
+def test_the_baseline_and_the_reference_are_told_apart(tmp_path):
+    result = result_with(tmp_path, lambda name, seed: {"emulated": name == "amp"}, ["amp", "imperative"])
+    assert list(row(result, "imperative")[["baseline", "reference"]]) == ["amp", "imperative"]
+
+
+def test_a_variant_that_was_emulated_in_some_seeds_has_no_speed_up(tmp_path):
+    result = result_with(tmp_path, lambda name, seed: {"emulated": name == "amp" and seed < 3}, ["imperative", "amp"])
+    assert pd.isna(row(result, "amp").speedup)
+    assert result.verdicts["mlp"].recommended == "imperative"
+
+
+@pytest.mark.parametrize("variants", [VARIANTS, VARIANTS[::-1]])
+@pytest.mark.parametrize(("audited", "caveat"), [(0, "it was not audited"), (1, "audited in only 1 of 5 seeds")])
+def test_the_verdict_says_what_was_not_audited(tmp_path, variants, audited, caveat):
+    def change(name, seed):
+        return {"agreement": "baseline" if name == variants[0] else "identical" if seed < audited else "unchecked"}
+
+    assert caveat in result_with(tmp_path, change, variants).verdicts["mlp"].sentence
+
+
+def test_a_groups_remedy_is_the_one_that_cured_most_and_says_where_it_did_not(tmp_path):
+    def found(plan):
+        tried = {"tested": ["a tenth"]} if plan.seed else {"tested": ["a hundredth"], "failed": ["a tenth"]}
+        return [Finding(variant="static", cause="divergence", onset_step=1, message="m", **tried)]
+
+    (group,) = findings.grouped(result_with(tmp_path, findings=found).stored)
+    assert group.remedy == "Tested: a tenth. That cured only 4 of the 5 runs in which it was tried."
+
+
+@pytest.mark.parametrize(("last", "caveat"), [(0.99, "hardly fell"), (30, "far above"), (0.5, None)])
+def test_the_verdict_says_when_a_finite_run_did_not_learn(tmp_path, last, caveat):
+    sentence = result_with(tmp_path, lambda name, seed: {"losses": [1] + [last] * 59}).verdicts["mlp"].sentence
+    assert caveat in sentence if caveat else "loss" not in sentence

@@ -8,6 +8,7 @@ import pytest
 
 from bench.analysis.comparison import Comparison
 from bench.report import comparison_files, markdown
+from bench.report.comparison_words import headline
 from bench.store.folder import Folder
 from bench.store.records import Finding, Slot
 from tests.helpers import made_result, made_run, matchbench, rows
@@ -140,6 +141,21 @@ def test_seeds_that_turn_both_ways_do_not_gate(result):
     assert not having(comparison) and having(comparison, "changed") == {("static", "NaN incidence")}
 
 
+@pytest.mark.parametrize(("fault", "measure"), [(NAN, "NaN incidence"), (CRASHED, "failures")])
+def test_a_known_fault_gates_once_it_is_clearly_more_frequent(result, fault, measure):
+    def faulty(seeds):
+        return result(fields=only("static", fault, seeds), seeds=10)
+
+    assert having(compared(faulty([0]), faulty(range(1, 9)))) == {("static", measure)}
+    assert having(compared(faulty([0]), faulty([1, 2, 3])), "changed") == {("static", measure)}
+
+
+def test_non_finite_runs_with_no_counterpart_are_reported(result):
+    new = result(fields=only("static", NAN, [5, 6]), seeds=[5, 6, 7, 8, 9])
+    for old in (result(fields=only("static", NAN, [0])), result(variants=["imperative"])):
+        assert ("static", "NaN incidence") in having(compared(old, new), "changed")
+
+
 def test_a_redefined_variant_is_compared_and_shown(result):
     old, new = (
         result({"mine": factor}, variants=["imperative", "mine"], variant={"mine": {"env": {"A": str(factor)}}})
@@ -158,6 +174,16 @@ def test_what_is_not_compared_is_listed(result):
     kinds = {"gone": "removed", "fresh": "added", "edited": "definition changed", "cut": "incomplete"}
     assert {gap.workload: gap.kind for gap in comparison.gaps} == kinds
     assert {change.workload for change in comparison.changes} == {"cut"} and "damaged" in comparison.warnings[0]
+
+
+def test_the_headline_tells_of_faults_in_a_workload_whose_file_was_edited(result, tmp_path):
+    def with_model(source, **faults):
+        (tmp_path / "net.py").write_text(source)
+        return result(workload=[{"name": "kept"}, {"model": str(tmp_path / "net.py")}], **faults)
+
+    comparison = compared(with_model("model = 1"), with_model("model = 2", fields=only("static", NAN)))
+    assert "there are faults in net." in headline(comparison)
+    assert "changed: net.py" in comparison.gaps[0].note
 
 
 def test_bad_input_and_nothing_in_common_exit_2(result, tmp_path):

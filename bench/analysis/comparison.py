@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections import defaultdict
+from pathlib import Path
 from typing import NamedTuple
 
 from bench.analysis import environment, faults
@@ -31,6 +32,8 @@ class Comparison:
         self.old, self.new, self.threshold, self.gate_throughput = old, new, threshold, gate_throughput
         self.changes: list[Change] = []
         self.gaps: list[Gap] = []
+        self.faulty_apart: list[str] = []
+        """Workloads of the new result that have faults, and could not be compared."""
         self.warnings = old.damaged + new.damaged
         self.differences = environment.differences(environment.of(old), environment.of(new))
         self._trials: dict[Measure, list[Trial]] = defaultdict(list)
@@ -53,7 +56,7 @@ class Comparison:
                 self.gaps.append(Gap(name, None, "added" if new else "removed", _faults_of(news.get(name))))
             elif old.fingerprint != new.fingerprint:
                 keys = "; ".join(map(str, environment.differences(old.definition, new.definition)))
-                note = f"{keys or 'A file that it uses has changed'}. {_faults_of(news.get(name))}"
+                note = f"{keys or self._changed_files()}. {_faults_of(news.get(name))}"
                 self.gaps.append(Gap(name, None, "definition changed", note.strip()))
             else:
                 done = [len(side[name].matches) if name in side else 0 for side in (olds, news)]
@@ -64,7 +67,17 @@ class Comparison:
                     self.gaps.append(Gap(name, None, "no variant in common", _faults_of(news.get(name))))
                 elif all(done):
                     pairs.append((olds[name], news[name]))
+        compared = {after.name for _, after in pairs}
+        self.faulty_apart = [name for name in news if name not in compared and _faults_of(news[name])]
         return pairs
+
+    def _changed_files(self) -> str:
+        known = set(self.old.manifest.files.values())
+        files = self.new.manifest.files.items()
+        names = [
+            Path(file).name for file, digest in files if digest not in known and file != self.new.manifest.suite_path
+        ]
+        return f"Its files differ (changed: {listing(names, 4)})" if names else "Its files differ"
 
     def _compare(self, before: WorkloadResult, after: WorkloadResult) -> None:
         olds = {variant.name: variant for variant in before.variants}

@@ -1,11 +1,14 @@
-"""Changes that need no statistics: failures, wrong results and non-finite seeds."""
+"""Changes in faults: failures, wrong results and non-finite seeds."""
 
+import math
 from collections.abc import Iterator
 
 from bench.analysis.changes import Change, Outcome
 from bench.analysis.workload import VariantResult
 from bench.store.records import FAILED
 from bench.text import listing
+
+_CLEAR_RISE = 0.025
 
 
 def state(variant: VariantResult) -> str:
@@ -15,11 +18,18 @@ def state(variant: VariantResult) -> str:
 
 
 def changes(old: VariantResult | None, new: VariantResult) -> Iterator[Change]:
-    """`old` is None for a variant that was added, any fault of which is new."""
+    """`old` is None for a variant that was added."""
     yield _failures(old, new)
     yield _agreement(old, new)
-    if old:
-        yield _nans(old, new)
+    yield _nans(old, new)
+
+
+def _rose_clearly(before: tuple[int, int], after: tuple[int, int]) -> bool:
+    """By Fisher's one-sided exact test, of two counts out of two totals."""
+    hits, total = before[0] + after[0], before[1] + after[1]
+    as_many = range(after[0], min(hits, after[1]) + 1)
+    ways = sum(math.comb(hits, n) * math.comb(total - hits, after[1] - n) for n in as_many)
+    return ways / math.comb(total, after[1]) <= _CLEAR_RISE
 
 
 def _failures(old: VariantResult | None, new: VariantResult) -> Change:
@@ -29,11 +39,13 @@ def _failures(old: VariantResult | None, new: VariantResult) -> Change:
 
     change = Change(new.workload.name, new.name, "failures", shown(old) if old else None, shown(new))
     before = old.failed_runs / len(old.runs) if old else 0
-    if (new.failed_runs and not before) or (old and old.completed and not new.completed and not new.failed_runs):
+    stopped = old and old.completed and not new.completed
+    worse = old and _rose_clearly((old.failed_runs, len(old.runs)), (new.failed_runs, len(new.runs)))
+    if (new.failed_runs and not before) or stopped or worse:
         first = next((run for run in new.runs if run.status in FAILED), new.runs[0])
         change.outcome, change.note = "regression", ": ".join(filter(None, [first.status, first.error]))
     elif new.failed_runs / len(new.runs) > before:
-        change.outcome, change.note = "changed", "It failed before, but less often."
+        change.outcome, change.note = "changed", "It fails more often, though not clearly so."
     elif before and not new.failed_runs:
         change.outcome = "improvement" if new.completed else "changed"
     elif old and new.completed and not old.completed:
@@ -63,21 +75,24 @@ def _went_bad(variant: VariantResult) -> dict[int, bool]:
     }
 
 
-def _nans(old: VariantResult, new: VariantResult) -> Change:
-    before, after = _went_bad(old), _went_bad(new)
+def _nans(old: VariantResult | None, new: VariantResult) -> Change:
+    before, after = _went_bad(old) if old else {}, _went_bad(new)
+    was, now = ((sum(side.values()), len(side)) for side in (before, after))
     turned = [seed for seed in after if after[seed] and before.get(seed) is False]
     mended = [seed for seed in before if before[seed] and after.get(seed) is False]
     unpaired = [seed for seed in after if after[seed] and seed not in before]
     outcome: Outcome = "unchanged"
-    if turned:
-        outcome = "changed" if mended else "regression"
+    if (turned and not mended) or _rose_clearly(was, now):
+        outcome = "regression"
+    elif turned or (unpaired and now[0] / now[1] > was[0] / (was[1] or 1)):
+        outcome = "changed"
     elif mended:
         outcome = "improvement"
-    elif unpaired and not old.nan_runs:
-        outcome = "changed"
     groups = {"turned non-finite": turned, "turned finite": mended, "non-finite, with no match in the old": unpaired}
     note = " ".join(
         f"Seed{'s' * (len(seeds) > 1)} {listing(seeds)}: {what}." for what, seeds in groups.items() if seeds
     )
-    counts = [f"{variant.nan_runs} of {variant.judged_runs}" for variant in (old, new)]
-    return Change(new.workload.name, new.name, "NaN incidence", counts[0], counts[1], outcome, note=note)
+    counts = [f"{bad} of {judged}" for bad, judged in (was, now)]
+    return Change(
+        new.workload.name, new.name, "NaN incidence", counts[0] if old else None, counts[1], outcome, note=note
+    )

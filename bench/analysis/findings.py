@@ -1,7 +1,7 @@
 """Findings as people read them: grouped across seeds and variants, each with a remedy and a way to see it again."""
 
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -39,6 +39,9 @@ class FindingGroup:
     seeds: list[int]
     steps: list[int]
     command: str
+    cured: int
+    uncured: int
+    """The runs in which the example's remedy was tried, and did not help."""
 
     @property
     def scope(self) -> str:
@@ -58,7 +61,8 @@ class FindingGroup:
 
     @property
     def remedy(self) -> str | None:
-        return remedy(self.example)
+        tried = f" That cured only {self.cured} of the {self.cured + self.uncured} runs in which it was tried."
+        return (text := remedy(self.example)) and text + tried * bool(self.uncured)
 
 
 def grouped(stored: Stored) -> list[FindingGroup]:
@@ -74,7 +78,11 @@ def grouped(stored: Stored) -> list[FindingGroup]:
             members[match.workload, finding.cause, *kind].append((match, finding))
     groups = []
     for found in members.values():
-        match, example = max(found, key=lambda item: bool(item[1].tested))
+        cures = Counter(cure for _, finding in found for cure in finding.tested)
+        match, example = max(found, key=lambda item: max((cures[cure] for cure in item[1].tested), default=0))
+        shown = set(example.tested)
+        tried = [finding for _, finding in found if not shown.isdisjoint([*finding.tested, *finding.failed])]
+        cured = sum(not shown.isdisjoint(finding.tested) for finding in tried)
         names = {finding.variant for _, finding in found}
         groups.append(
             FindingGroup(
@@ -85,6 +93,8 @@ def grouped(stored: Stored) -> list[FindingGroup]:
                 seeds=sorted({each.seed for each, _ in found}),
                 steps=sorted({finding.step for _, finding in found if finding.step is not None}),
                 command=command(stored.path, match, example),
+                cured=cured,
+                uncured=len(tried) - cured,
             )
         )
     return groups

@@ -113,7 +113,7 @@ class History:
 
 def _point(result: Entry, variant: VariantResult) -> Point:
     workload, losses = variant.workload, variant.finite_losses
-    reference, found = workload.pace_setter, variant.paired
+    reference, found = workload.reference, variant.paired
     figures = {
         "device": workload.device,
         "emulated": variant.emulated,

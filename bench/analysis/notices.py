@@ -70,10 +70,8 @@ def notes(workload: WorkloadResult) -> list[str]:
             unsupported = not variant.completed and not variant.failed_runs
             by_note.setdefault(f"unsupported: {note}." if unsupported else note, []).append(variant.name)
     found += [f"{listing(names)}: {note}" for note, names in by_note.items()]
-    if workload.baseline and workload.pace_setter and workload.pace_setter is not workload.variants[0]:
-        found.append(
-            f"{workload.variants[0].name} was not timed, so speed-ups are against {workload.pace_setter.name}."
-        )
+    if workload.baseline and workload.reference and workload.reference is not workload.variants[0]:
+        found.append(f"{workload.variants[0].name} was not timed, so speed-ups are against {workload.reference.name}.")
     if repeated := sum(match.attempts > 1 for match in workload.matches):
         found.append(f"{count(repeated, 'match', 'matches')} had to be run again after a node or worker was lost.")
     return list(dict.fromkeys(found))

@@ -14,7 +14,7 @@ from bench.store.folder import Stored
 
 SUMMARY_COLUMNS = """workload variant device workers emulated runs throughput speedup speedup_low speedup_high
     final_loss final_loss_std loss_delta loss_delta_low loss_delta_high val_accuracy nan_runs nan_rate nan_rate_low
-    nan_rate_high failed_runs agreement wrong recommended baseline finite_runs throughput_low throughput_high
+    nan_rate_high failed_runs agreement wrong recommended baseline reference finite_runs throughput_low throughput_high
     speedup_over_float32 speedup_over_float32_low speedup_over_float32_high scaling_efficiency scaling_efficiency_low
     scaling_efficiency_high setup_seconds payback_steps peak_memory_mb peak_device_mb
     note""".split()  # noqa: SIM905
@@ -23,7 +23,8 @@ RUNS_COLUMNS = """workload variant seed status agreement steps throughput final_
     peak_device_mb attempts interference signal error metrics""".split()  # noqa: SIM905
 FINDINGS_COLUMNS = """workload variant seed cause step onset_step phase operator layer row message remedy remedy_tested
     first_inf_step first_nan_step parameter source rank recovered command""".split()  # noqa: SIM905
-_WHOLE = {"step", "onset_step", "row", "rank", "first_inf_step", "first_nan_step", "first_bad_step", "payback_steps"}
+_WHOLE = """step onset_step row rank first_inf_step first_nan_step first_bad_step payback_steps
+    skipped_steps""".split()  # noqa: SIM905
 
 
 def table(rows: list[dict[str, Any]], columns: list[str]) -> pd.DataFrame:
@@ -93,7 +94,8 @@ class Result:
             "agreement": variant.agreement,
             "wrong": variant.wrong,
             "recommended": self.verdicts[workload.name].recommended == variant.name,
-            "baseline": (reference := workload.pace_setter or workload.baseline) and reference.name,
+            "baseline": workload.baseline and workload.baseline.name,
+            "reference": workload.reference and workload.reference.name,
             **spread("speedup_over_float32", variant.speedup_over_float32),
             **spread("scaling_efficiency", variant.scaling_efficiency),
             **{field: variant.median(field) for field in ("setup_seconds", "peak_memory_mb", "peak_device_mb")},
@@ -112,7 +114,7 @@ class Result:
                 "steps": len(run.losses),
                 "throughput": speed.throughput(run),
                 "final_loss": final_loss(run),
-                "skipped_steps": len(run.skipped),
+                "skipped_steps": len(run.skipped) if run.losses else None,
                 "device": device_of(match),
                 "node": match.slots[0].node if match.slots else None,
                 "gpu": match.slots[0].gpu if match.slots and match.slots[0].kind == "gpu" else None,

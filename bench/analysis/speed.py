@@ -31,6 +31,15 @@ def log_ratios(run: RunRecord, reference: RunRecord) -> list[float]:
     return [math.log(theirs[turn[:3]] / turn.seconds) + rows for turn in run.turns if turn[:3] in theirs]
 
 
+def log_ratios_through(run: RunRecord, other: RunRecord, reference: RunRecord) -> list[float]:
+    """Runs that did not fit on the device together are compared by the turns that each took with the reference."""
+    if direct := log_ratios(run, other):
+        return direct
+    ours, theirs = log_ratios(run, reference), log_ratios(other, reference)
+    middle = statistics.median(theirs or [0])
+    return [ratio - middle for ratio in ours[: len(theirs)]]
+
+
 @dataclass(frozen=True)
 class Speedup:
     matches: list[list[float]]
@@ -39,7 +48,11 @@ class Speedup:
 
     @classmethod
     def of(cls, pairs: Iterable[tuple[RunRecord, RunRecord]]) -> "Speedup | None":
-        matches = [ratios for run, reference in pairs if (ratios := log_ratios(run, reference))]
+        return cls.over(log_ratios(run, reference) for run, reference in pairs)
+
+    @classmethod
+    def over(cls, ratios_by_match: Iterable[list[float]]) -> "Speedup | None":
+        matches = list(filter(None, ratios_by_match))
         long = [ratios for ratios in matches if len(ratios) >= FEWEST_TURNS]
         return cls(long or matches, bool(long)) if matches else None
 

@@ -14,6 +14,8 @@ from bench.analysis.speed import Speedup
 from bench.store.folder import Stored
 from bench.store.records import FAILED, Finding, MatchRecord, RunRecord, WorkloadEntry
 
+_COMPARED = ("differs", "close", "identical")
+
 
 def final_loss(run: RunRecord) -> float | None:
     """The mean over the last tenth of the steps, of a run that finished finite."""
@@ -48,7 +50,7 @@ class WorkloadResult:
         return next((variant for variant in self.variants if variant.completed), None)
 
     @cached_property
-    def pace_setter(self) -> "VariantResult | None":
+    def reference(self) -> "VariantResult | None":
         """What speed-ups are against: the baseline, or if that took no turns, the first variant that did."""
         return next((variant for variant in self.variants if variant.timed), None)
 
@@ -96,7 +98,7 @@ class VariantResult:
 
     @cached_property
     def timed(self) -> bool:
-        return any(run.turns and not run.emulated for run in self.completed)
+        return not self.emulated and any(run.turns for run in self.completed)
 
     @property
     def failed_runs(self) -> int:
@@ -125,11 +127,19 @@ class VariantResult:
 
     @property
     def agreement(self) -> str:
-        """The worst over the seeds."""
+        """The worst over the seeds that were audited."""
         seen = {run.agreement for run in self.runs}
-        if self is self.workload.baseline:
+        if self is self.workload.baseline and seen != {"unchecked"}:
             return "baseline"
-        return next((word for word in ("differs", "close", "identical") if word in seen), "unchecked")
+        return next((word for word in (*_COMPARED, "baseline") if word in seen), "unchecked")
+
+    @property
+    def audited_runs(self) -> int:
+        """Those that were held against another, on either side."""
+        return sum(
+            run.agreement != "unchecked" and any(each.agreement in _COMPARED for each in match.runs)
+            for match, run in zip(self.workload.matches, self.runs, strict=True)
+        )
 
     @cached_property
     def throughputs(self) -> dict[str, list[float]]:
@@ -149,16 +159,18 @@ class VariantResult:
         return self.throughput_on(self.workload.device)
 
     def against(self, other: "VariantResult | None") -> Speedup | None:
-        return Speedup.of(zip(self.runs, other.runs, strict=True)) if other else None
+        if not other or self.emulated or other.emulated or not (reference := self.workload.reference):
+            return None
+        return Speedup.over(map(speed.log_ratios_through, self.runs, other.runs, reference.runs))
 
     @cached_property
     def paired(self) -> Speedup | None:
-        """Its turns against the pace setter's."""
-        return None if self is self.workload.pace_setter else self.against(self.workload.pace_setter)
+        """Its turns against the reference's."""
+        return None if self is self.workload.reference else self.against(self.workload.reference)
 
     @cached_property
     def speedup(self) -> Estimate | None:
-        if self is self.workload.pace_setter:
+        if self is self.workload.reference:
             return Estimate(1.0)
         return self.paired.estimate if self.paired else None
 
@@ -213,7 +225,7 @@ class VariantResult:
     @property
     def payback_steps(self) -> int | None:
         """After how many steps its speed has made up for a slower start than the baseline's."""
-        reference, speedup = self.workload.pace_setter, self.speedup
+        reference, speedup = self.workload.reference, self.speedup
         if not (reference and reference.throughput and speedup and speedup.value > 1) or (
             speedup.low and speedup.low <= 1
         ):

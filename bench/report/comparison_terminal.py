@@ -11,7 +11,7 @@ _STYLES = {"regression": "bold red", "changed": "yellow", "improvement": "green"
 
 def show(comparison: Comparison, page: Path) -> None:
     out = console()
-    good = comparison.changes and not comparison.having("regression")
+    good = comparison.changes and not comparison.having("regression") and not comparison.faulty_apart
     out.print(text(words.headline(comparison), "bold green" if good else "bold red"))
     out.print(text(words.rule(comparison), "dim"))
     if changes := words.notable(comparison):

@@ -37,6 +37,8 @@ def headline(comparison: Comparison) -> str:
         words.append(f"The reference variant may have slowed in {listing(slowed)}.")
     if comparison.gaps:
         words.append(f"Not compared in full: {count(len({gap.workload for gap in comparison.gaps}), 'workload')}.")
+    if comparison.faulty_apart:
+        words.append(f"Among those, there are faults in {listing(comparison.faulty_apart, 5)}.")
     return " ".join(words)
 
 
