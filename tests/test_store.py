@@ -132,3 +132,11 @@ def test_a_gate_does_not_pass_a_result_that_lacks_matches(tmp_path):
     done = matchbench("report", tmp_path, "--fail-on", "nonfinite")
     assert done.returncode == 3 and "matchbench resume" in done.stderr
     assert matchbench("report", tmp_path).returncode == 0
+
+
+def test_a_very_large_result_prints_its_verdicts_and_points_to_its_tables(tmp_path):
+    workloads = [{"name": f"w{number}"} for number in range(101)]
+    made_result(tmp_path, lambda plan: [made_run("static")], variants=["static"], seeds=1, workload=workloads)
+    printed = matchbench("report", tmp_path).stdout
+    assert (printed.count("Use static"), printed.count("samples/s")) == (101, 0)
+    assert "only in the report" in printed

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -69,6 +69,7 @@ class VariantResult:
     workload: WorkloadResult
     name: str
     position: int
+    _speedups: dict[int, Speedup | None] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def runs(self) -> list[RunRecord]:
@@ -161,7 +162,10 @@ class VariantResult:
     def against(self, other: "VariantResult | None") -> Speedup | None:
         if not other or self.emulated or other.emulated or not (reference := self.workload.reference):
             return None
-        return Speedup.over(map(speed.log_ratios_through, self.runs, other.runs, reference.runs))
+        if other.position not in self._speedups:
+            ratios = map(speed.log_ratios_through, self.runs, other.runs, reference.runs)
+            self._speedups[other.position] = Speedup.over(ratios)
+        return self._speedups[other.position]
 
     @cached_property
     def paired(self) -> Speedup | None:
@@ -214,12 +218,12 @@ class VariantResult:
             [a - b for a, b, x, y in pairs if a is not None and b is not None and x.batch_size == y.batch_size]
         )
 
-    def average(self, field: str) -> float | None:
-        values = _present(getattr(run, field) for run in self.runs)
+    def average(self, column: str) -> float | None:
+        values = _present(getattr(run, column) for run in self.runs)
         return statistics.fmean(values) if values else None
 
-    def median(self, field: str) -> float | None:
-        values = _present(getattr(run, field) for run in self.completed)
+    def median(self, column: str) -> float | None:
+        values = _present(getattr(run, column) for run in self.completed)
         return statistics.median(values) if values else None
 
     @property

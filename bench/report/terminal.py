@@ -17,6 +17,7 @@ from bench.report import formats
 from bench.text import count, printable
 
 _PIPED_WIDTH = 120
+_MOST_TABLES = 100
 
 
 def console() -> Console:
@@ -51,6 +52,10 @@ def show(result: Result) -> None:
         out.print(
             text("Emulated: float16 on a CPU. Its losses and NaNs count; its speed says nothing of a GPU's.", "dim")
         )
+    if len(result.workloads) > _MOST_TABLES:
+        out.print(
+            text(f"With over {_MOST_TABLES} workloads, the tables are only in the report and summary.csv.", "dim")
+        )
     for warning in result.warnings:
         out.print(text(f"Warning: {warning}", "yellow"))
     out.print(text(f"Report: {result.path / 'report.html'}"), soft_wrap=True)
@@ -59,7 +64,8 @@ def show(result: Result) -> None:
 def _workload(out: Console, workload: WorkloadResult, result: Result) -> None:
     out.print(text(workload.name, "bold") + text(f"  {count(len(workload.matches), 'seed')}, {workload.device}", "dim"))
     headings = ["variant", "samples/s", "speed-up (95%)", "final loss", "accuracy", "NaN", "agreement"]
-    out.print(table(headings, map(_row, workload.variants), left=["speed-up (95%)", "agreement"]))
+    if len(result.workloads) <= _MOST_TABLES:
+        out.print(table(headings, map(_row, workload.variants), left=["speed-up (95%)", "agreement"]))
     verdict = result.verdicts[workload.name]
     out.print(text(verdict.sentence, "bold green" if verdict.recommended else "bold red"))
     for note in notices.notes(workload):
