@@ -25,7 +25,7 @@ def changes(old: VariantResult | None, new: VariantResult) -> Iterator[Change]:
 
 
 def _rose_clearly(before: tuple[int, int], after: tuple[int, int]) -> bool:
-    """By Fisher's one-sided exact test, of two counts out of two totals."""
+    """By Fisher's one-sided exact test, of two counts out of two totals. scipy.stats is slow to import."""
     hits, total = before[0] + after[0], before[1] + after[1]
     as_many = range(after[0], min(hits, after[1]) + 1)
     ways = sum(math.comb(hits, n) * math.comb(total - hits, after[1] - n) for n in as_many)

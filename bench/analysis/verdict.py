@@ -66,7 +66,8 @@ def decide(workload: WorkloadResult) -> Verdict:
 def _fastest_first(sound: list[VariantResult]) -> list[VariantResult]:
     """Against one of themselves, since a reference that went non-finite may have taken only a turn or two."""
     timed = [variant for variant in sound if variant.timed]
-    speeds = {variant: found.estimate.value for variant in timed if (found := variant.against(timed[0]))}
+    speeds = dict.fromkeys(timed[:1], 1.0)
+    speeds |= {variant: found.estimate.value for variant in timed[1:] if (found := variant.against(timed[0]))}
     return sorted(speeds, key=lambda variant: -speeds[variant])
 
 

@@ -167,7 +167,7 @@ class VariantResult:
             self._speedups[other.position] = Speedup.over(ratios)
         return self._speedups[other.position]
 
-    @cached_property
+    @property
     def paired(self) -> Speedup | None:
         """Its turns against the reference's."""
         return None if self is self.workload.reference else self.against(self.workload.reference)

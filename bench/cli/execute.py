@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bench.errors import Unfinished
@@ -10,6 +11,10 @@ from bench.text import say
 if TYPE_CHECKING:
     from bench.analysis.result import Result
     from bench.execution import Execution
+
+
+def resume_command(result: Path) -> str:
+    return shlex.join(["matchbench", "resume", str(result)])
 
 
 def execute(address: str | None, work: Callable[["Execution"], None]) -> "Result":
@@ -27,9 +32,7 @@ def execute(address: str | None, work: Callable[["Execution"], None]) -> "Result
     except (KeyboardInterrupt, Unfinished) as stop:
         kept = "Nothing had been run."
         if execution.folder:
-            kept = (
-                f"What was done is kept. To run the rest: matchbench resume {shlex.quote(str(execution.folder.path))}"
-            )
+            kept = f"What was done is kept. To run the rest: {resume_command(execution.folder.path)}"
         if isinstance(stop, Unfinished):
             raise Unfinished(f"{stop}\n{kept}") from None
         say(f"Interrupted. {kept}")

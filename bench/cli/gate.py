@@ -1,11 +1,11 @@
 """`--fail-on`: turns what a result found into an exit status."""
 
-import shlex
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from bench.cli.execute import resume_command
 from bench.cli.status import Status
 from bench.errors import Unfinished, UserError, choose
 from bench.text import listing, say
@@ -45,5 +45,5 @@ def enforce(result: "Result", conditions: list[str]) -> None:
         say("\n".join(lines))
         raise typer.Exit(Status.GATE_FAILED)
     if conditions and not result.complete:
-        resume = shlex.join(["matchbench", "resume", str(result.path)])
+        resume = resume_command(result.path)
         raise Unfinished(f"--fail-on cannot pass a result that lacks matches. To run them: {resume}")

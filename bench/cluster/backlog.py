@@ -11,13 +11,14 @@ class Backlog:
 
     def __init__(self, plans: Iterable[MatchPlan]) -> None:
         self._plans = list(plans)
+        self._workloads = len({plan.workload.name for plan in self._plans})
         self._seconds: dict[str, float] = {}
 
     def __len__(self) -> int:
         return len(self._plans)
 
     def take(self) -> MatchPlan:
-        if len({plan.workload.name for plan in self._plans}) == len(self._plans):
+        if len(self) <= self._workloads and len({plan.workload.name for plan in self._plans}) == len(self):
             self._plans.sort(key=lambda plan: -self._seconds.get(plan.workload.name, math.inf))
         return self._plans.pop(0)
 

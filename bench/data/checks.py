@@ -11,12 +11,12 @@ _OUTLYING = 1e4
 def non_finite(batch: Batch, step: int) -> BadInput | None:
     for role, arrays in (("input", batch.inputs), ("label", batch.labels)):
         for number, array in enumerate(arrays):
-            if not np.isfinite(array).all():
-                where = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
+            if not (finite := np.isfinite(array)).all():
+                where = tuple(np.argwhere(~finite)[0].tolist())
                 name = f"{role} {number}" if len(arrays) > 1 else f"the {role}"
                 index = f" at index {list(where[1:])}" if where[1:] else ""
                 value = "NaN" if np.isnan(array[where]) else str(array[where])
-                rows = batch.rows[~np.isfinite(array).reshape(len(array), -1).all(axis=1)].tolist()
+                rows = batch.rows[~finite.reshape(len(array), -1).all(axis=1)].tolist()
                 return BadInput(step, rows[0], f"{name} holds {value}{index}", others=tuple(rows[1:]))
     return None
 

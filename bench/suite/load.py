@@ -12,7 +12,7 @@ from bench.suite.fields import canonical_keys
 from bench.suite.plan import Entry, Settings, Suite
 from bench.suite.source import Source
 from bench.suite.variant import Variant
-from bench.suite.workload import DEFAULT_BATCH_SIZE, Workload
+from bench.suite.workload import DEFAULT_BATCH_SIZE, LENGTHS, Workload
 
 DEFAULT_SUITE = Path(__file__).with_name("default.toml")
 FLAG_KEYS = {"lr": "optimizer.learning_rate"}
@@ -59,7 +59,7 @@ class _Loader:
             if name not in (valid := [*Workload.model_fields, *Settings.model_fields, *FLAG_KEYS]):
                 raise UserError(name, "unknown option", nearest(name, valid))
             self.flags[FLAG_KEYS.get(name, name)] = (f"--{name.replace('_', '-')}", _from_here(name, value))
-        if {"steps", "epochs"} <= self.flags.keys():
+        if self.flags.keys() >= LENGTHS:
             raise UserError("--steps", "it cannot be given with --epochs")
         self.variants = dict(variant.BUILT_IN)
 
@@ -105,7 +105,7 @@ class _Loader:
     def _entries(self, index: int, own: dict[str, Any], defaults: dict[str, Any]) -> list[Entry]:
         with within("workload", index):
             own = canonical_keys(own, _WORKLOAD_KEYS)
-        table = {key: value for key, value in defaults.items() if not (_is_length(key) and any(map(_is_length, own)))}
+        table = {key: value for key, value in defaults.items() if not (key in LENGTHS and own.keys() & LENGTHS)}
         origins: dict[str, Location] = {key: (key,) for key in table} | {key: ("workload", index, key) for key in own}
         for key, value in own.items():
             if key == "optimizer" and isinstance(value, dict) and "name" not in map(str.lower, value):
@@ -126,7 +126,7 @@ class _Loader:
         return entries
 
     def _overridden(self, key: str) -> bool:
-        return any(flag in (key, key.split(".")[0]) or (_is_length(flag) and _is_length(key)) for flag in self.flags)
+        return any(flag in (key, key.split(".")[0]) or {flag, key} <= LENGTHS for flag in self.flags)
 
     def _entry(self, table: dict[str, Any], point: dict[str, Any]) -> Entry:
         changes = point | {key: value for key, (_, value) in self.flags.items()}
@@ -162,10 +162,6 @@ class _Loader:
             if key in origins:
                 return Fault((*origins[key], *fault.location[depth:]), str(fault))
         return Fault(("workload", index, *fault.location), str(fault))
-
-
-def _is_length(key: str) -> bool:
-    return key in ("steps", "epochs")
 
 
 def _from_here(name: str, value: Any) -> Any:

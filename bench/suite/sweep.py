@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bench.suite.fields import BadKey, known_key
-from bench.suite.workload import Workload
+from bench.suite.workload import LENGTHS, Workload
 
 MAX_POINTS = 10_000
 
@@ -24,7 +24,7 @@ def axes(sweep: Any, prefix: str = "") -> dict[str, list[Any]]:
         if not isinstance(values, list) or not values:
             raise BadKey(prefix + key, f"expected a list of values to try, not {values!r}")
         found[known_key(head, set(Workload.model_fields) - {"name"}) + dot + rest] = values
-    if {"steps", "epochs"} <= found.keys():
+    if found.keys() >= LENGTHS:
         raise BadKey("epochs", "sweep steps or epochs, not both")
     if math.prod(map(len, found.values())) > MAX_POINTS:
         raise ValueError(f"more than {MAX_POINTS:,} combinations")
@@ -61,6 +61,6 @@ def assign(table: dict[str, Any], key: str, value: Any) -> None:
         if not isinstance(current, dict):
             current = {"name": current}
         value = {**{name: item for name, item in current.items() if name.lower() != option.lower()}, option: value}
-    elif head in ("steps", "epochs"):
+    elif head in LENGTHS:
         table.pop("epochs" if head == "steps" else "steps", None)
     table[head] = value

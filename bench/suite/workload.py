@@ -12,6 +12,8 @@ from bench.suite.variant import DEFAULT
 
 MAX_SEEDS = 10_000
 MAX_STEPS = 10_000_000
+LENGTHS = frozenset({"steps", "epochs"})
+"""Two ways to say one thing, so each replaces the other."""
 DEFAULT_STEPS = 200
 DEFAULT_BATCH_SIZE = 32
 DEFAULT_OPTIMIZER: Any = {"name": "sgd", "learning_rate": 0.05, "momentum": 0.9}
