@@ -10,12 +10,12 @@ from bench.store.records import Slot
 
 
 class ScriptedHost:
-    """`cost(mode, clock)` is a step's seconds. `room` is how many runs fit at once.
+    """`cost(mode, step, clock)` is a step's seconds. `room` is how many runs fit at once.
 
     `gradient(mode)` is what the audit is told: a number, or a Failure.
     """
 
-    def __init__(self, cost=lambda mode, clock: 0.01, room=99, bad_from=None, gradient=lambda mode: 1.0):
+    def __init__(self, cost=lambda mode, step, clock: 0.01, room=99, bad_from=None, gradient=lambda mode: 1.0):
         self.facts = HostFacts(Device(), Slot(name="scripted"), "127.0.0.1", {})
         self.cost, self.room, self.bad_from = cost, room, bad_from or {}
         self.gradient, self.clock = gradient, 0.0
@@ -60,13 +60,14 @@ class ScriptedRun:
         steps = range(self.step, self.step + request.steps)
         host.trained.append((self.mode, self.step, request.steps))
         self.step += request.steps
-        costs = [host.cost(self.mode, host.clock) for _ in steps]
+        costs = [host.cost(self.mode, step, host.clock) for step in steps]
         host.clock += sum(costs)
         seconds = sum(costs[request.lead_in :])
         bad = host.bad_from.get(self.mode, float("inf"))
         incident = Incident(max(bad, steps[0]), True, loss=True) if bad < self.step else None
         losses = [float("nan") if step >= bad else 1.0 for step in steps]
-        return Progress(losses, list(map(str, steps)), seconds, incident=incident, finite=not incident)
+        lead_in = sum(costs[: request.lead_in])
+        return Progress(losses, list(map(str, steps)), seconds, lead_in, incident=incident, finite=not incident)
 
     def poll(self, seconds):
         return (self.reply,)

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import bench
-from bench.analysis import findings, intervals
+from bench.analysis import findings, intervals, notices
 from bench.store.records import Finding, Slot, Turn
 from tests.helpers import made_result, made_run
 
@@ -29,6 +29,10 @@ def result_with(tmp_path, change=lambda name, seed: {}, variants=VARIANTS, **key
 
 def row(result, variant):
     return result.summary.set_index("variant").loc[variant]
+
+
+def notes(result):
+    return " ".join(notices.notes(result.workloads[0]))
 
 
 def test_intervals_equal_scipys():
@@ -60,12 +64,15 @@ def test_too_little_data_gives_no_interval(tmp_path, seeds, turns):
     assert "too few" in result.verdicts["mlp"].sentence
 
 
-def test_a_tie_is_declared(tmp_path):
-    result = result_with(
-        tmp_path, lambda name, seed: {"seconds": 0.01 * (1.03 if seed % 2 else 0.97)} if name == "static" else {}
-    )
-    assert len(result.verdicts["mlp"].tied) == 1
-    assert "tied with" in result.verdicts["mlp"].sentence
+@pytest.mark.parametrize(
+    ("seconds", "tied"),
+    [((10, 10.01, 9.99, 10, 10), True), ((9.7, 10.3, 9.7, 10.3, 9.7), False), ((1, 1, 30, 1, 20), False)],
+)
+def test_a_tie_is_declared_only_where_the_interval_shows_it(tmp_path, seconds, tied):
+    result = result_with(tmp_path, lambda name, seed: {"seconds": seconds[seed] / 1000} if name == "static" else {})
+    verdict = result.verdicts["mlp"]
+    assert (len(verdict.tied), "tied" in verdict.sentence) == (tied, tied)
+    assert (bool(verdict.unresolved), "not resolved" in verdict.sentence) == (not tied, not tied)
 
 
 def test_an_unstable_variant_is_not_recommended_and_its_bad_runs_have_no_final_loss(tmp_path):
@@ -114,16 +121,31 @@ def test_native_amp_is_also_measured_against_its_own_mode(tmp_path):
     assert row(result, "amp").speedup_over_float32 == pytest.approx(2, rel=0.01)
 
 
-def test_unlike_devices_share_a_speed_up_but_never_a_throughput(tmp_path):
+def test_unlike_devices_are_never_pooled(tmp_path):
+    seconds = {"gpu": {"imperative": 0.002, "hybridized": 0.001}, "cpu": {"imperative": 0.02, "hybridized": 0.022}}
+    kinds = ["cpu", "gpu", "gpu", "cpu", "gpu"]
     result = result_with(
         tmp_path,
-        lambda name, seed: {"seconds": SECONDS[name] / 10} if seed >= 3 else {},
-        slot=lambda plan: Slot(name="fast" if plan.seed >= 3 else "slow"),
+        lambda name, seed: {"seconds": seconds[kinds[seed]][name], "setup_seconds": seed},
+        VARIANTS[:2],
+        slot=lambda plan: Slot(kind=kinds[plan.seed], name="X"),
     )
-    assert row(result, "static").device == "cpu: slow"
-    assert row(result, "static").throughput == pytest.approx(4000, rel=0.01)
-    assert row(result, "static").speedup == pytest.approx(2.5, rel=0.01)
+    found = row(result, "hybridized")
+    assert (found.device, found.setup_seconds) == ("gpu: X", 2)
+    assert (found.throughput, found.speedup_low, found.speedup_high) == pytest.approx((32000, 2, 2))
+    assert list(result.runs.throughput[:4]) == pytest.approx([1600, 32 / 0.022, 16000, 32000])
+    assert result.verdicts["mlp"].sentence.startswith("Use hybridized on gpu: X: 2.00x")
     assert "unlike devices" in result.warnings[0]
+    assert "On cpu: X, in 2 seeds: imperative 1,600 samples/s, 1.00x; hybridized 1,455 samples/s, 0.91x" in notes(
+        result
+    )
+
+
+def test_skipped_updates_are_said(tmp_path):
+    result = result_with(
+        tmp_path, lambda name, seed: {"skipped": list(range(7))} if name == "amp" else {}, ["static", "amp"], seeds=1
+    )
+    assert notes(result) == "amp: the loss scaler skipped 7 of its 20 updates."
 
 
 def test_setup_is_paid_back_by_faster_steps(tmp_path):

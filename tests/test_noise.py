@@ -25,7 +25,7 @@ def simulated(rng, seeds=5, turns=24, ratio=1.0, of_turns=0.0, of_processes=0.0)
 
 
 def settled(found):
-    return found.estimate.excludes(1) or not ties.to_settle(found, 24)
+    return found.estimate.excludes(1) or ties.is_tie(found)
 
 
 def test_the_interval_holds_the_true_ratio_93_times_in_100():
@@ -60,9 +60,13 @@ def result_with(path, wobble):
 
 @pytest.mark.parametrize(
     ("wobble", "words"),
-    [(0.001, "(to within 1%)"), (0.01, "(about 35 seeds would settle it)"), (0.2, "only a quieter machine")],
+    [
+        (0.001, "(to within 1%)"),
+        (0.01, "is not resolved (about 35 seeds would settle it)"),
+        (0.2, "is not resolved (only a quieter machine"),
+    ],
 )
-def test_a_tie_says_what_would_settle_it(tmp_path, wobble, words):
+def test_a_close_contest_says_what_would_settle_it(tmp_path, wobble, words):
     # The turns are noiseless, so more steps are never the answer. 35 is the paired t-test's size for d = 0.63.
     assert words in result_with(tmp_path, wobble).verdicts["mlp"].sentence
 

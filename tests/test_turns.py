@@ -21,17 +21,17 @@ def match(host, variants=("imperative", "hybridized"), steps=300):
 
 def test_runs_take_the_same_turns_and_train_every_step():
     first, second = match(ScriptedHost()).runs
-    assert [turn[:3] for turn in first.turns] == [turn[:3] for turn in second.turns]
+    assert [turn.key for turn in first.turns] == [turn.key for turn in second.turns]
     assert len(first.turns) >= 24
     assert len(first.losses) == len(second.losses) == 300
-    # Ten steps of warm-up, and one to lead into each turn, train without being timed.
-    assert first.turns[0].first_step == 11
-    assert sum(turn.steps + 1 for turn in first.turns) == 290
+    # Every step after the ten of warm-up is timed, in a turn or as the lead-in to one.
+    timed = [turn.first_step + offset for turn in first.turns + first.lead_ins for offset in range(turn.steps)]
+    assert sorted(timed) == list(range(10, 300))
 
 
 @pytest.mark.parametrize(("step_seconds", "longest"), [(0.02, 0.15), (3.0, 3.0)])
 def test_a_turn_is_short_but_never_under_a_step(step_seconds, longest):
-    (run,) = match(ScriptedHost(lambda mode, clock: step_seconds), ["static"], steps=2000).runs
+    (run,) = match(ScriptedHost(lambda mode, step, clock: step_seconds), ["static"], steps=2000).runs
     assert max(turn.seconds for turn in run.turns) <= longest
 
 
@@ -44,7 +44,7 @@ def test_launch_order_and_turn_order_both_vary():
 
 
 def test_pairing_cancels_a_machine_that_drifts():
-    def cost(mode, clock):
+    def cost(mode, step, clock):
         return (0.005 if mode == "hybridized" else 0.01) * (1 + clock / 5)
 
     slow, fast = match(ScriptedHost(cost)).runs
@@ -70,7 +70,7 @@ def test_an_emulated_run_takes_no_turns_with_the_others():
 
 @pytest.mark.parametrize("attempt", range(5))
 def test_runs_that_do_not_fit_together_go_in_groups_with_the_baseline(attempt):
-    record = match(ScriptedHost(lambda mode, clock: 0.01 if mode == "imperative" else 0.005, room=2), MODES)
+    record = match(ScriptedHost(lambda mode, step, clock: 0.01 if mode == "imperative" else 0.005, room=2), MODES)
     assert {run.status for run in record.runs} == {"ok"}
     for name in MODES[1:]:
         assert Speedup.of([(runs(record)[name], record.runs[0])]).estimate.value == pytest.approx(2)
@@ -89,7 +89,7 @@ def test_the_interval_holds_the_true_ratio_although_turns_in_a_process_are_not_i
         pairs = []
         for _ in range(5):
             luck = {"imperative": rng.lognormvariate(0, 0.01), "hybridized": rng.lognormvariate(0, 0.01) / 1.5}
-            host = ScriptedHost(lambda mode, clock, luck=luck: 0.01 * luck[mode] * rng.lognormvariate(0, 0.02))
+            host = ScriptedHost(lambda mode, step, clock, luck=luck: 0.01 * luck[mode] * rng.lognormvariate(0, 0.02))
             pairs.append(tuple(reversed(match(host, steps=30).runs)))
         held += not Speedup.of(pairs).estimate.excludes(1.5)
     assert held >= 0.88 * trials

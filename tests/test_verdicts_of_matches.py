@@ -19,7 +19,7 @@ def result(tmp_path):
         records = {}
 
         def runs(plan):
-            records[plan.seed] = conduct(plan, [ScriptedHost(lambda mode, clock: SECONDS[mode], **script)]).record
+            records[plan.seed] = conduct(plan, [ScriptedHost(lambda mode, step, clock: SECONDS[mode], **script)]).record
             return records[plan.seed].runs
 
         keys = {"variants": list(variants), "steps": 60, "seeds": 3, "replay_seconds": 0}
@@ -42,6 +42,8 @@ def test_a_baseline_that_is_never_finite_does_not_switch_the_audit_off(result):
     gradients = {"static": math.nan, "imperative": 1.0, "hybridized": 0.25}
     found = result(gradients, bad_from={"static": 0}, gradient=gradients.get)
     assert list(found.summary.agreement) == ["unchecked", "baseline", "differs"]
+    assert set(found.summary.baseline) == {"imperative"}
+    assert found.summary.loss_delta[2] == 0
     assert found.verdicts["mlp"].recommended == "imperative"
     assert "nothing says which is right" in found.verdicts["mlp"].sentence
 

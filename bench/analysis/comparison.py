@@ -135,7 +135,7 @@ class Comparison:
         if not old.throughput or not new.throughput:
             return
         change = self._add(THROUGHPUT, new, old.throughput.value, new.throughput.value)
-        before, after = ([math.log(x) for x in side.throughputs[side.workload.device]] for side in (old, new))
+        before, after = ([math.log(x) for x in side.throughputs.values()] for side in (old, new))
         if old.emulated or new.emulated:
             change.note = "Emulated, so it does not gate."
         elif old.workload.device != new.workload.device:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from bench.analysis import intervals
+from bench.analysis.verdict import times
 from bench.analysis.workload import WorkloadResult
 from bench.store.folder import Stored
 from bench.text import count, listing
@@ -29,8 +30,11 @@ def _warnings(stored: Stored, workloads: Sequence[WorkloadResult]) -> Iterator[s
             yield f"Other processes were on GPU {slot.gpu} of {slot.node}: {listing(slot.other_processes)}."
     yield from _noise(workloads)
     for workload in workloads:
-        if workload.on_unlike_devices:
-            yield f"{workload.name} ran on unlike devices. Its throughput is that on {workload.device} alone."
+        if workload.on_other_devices:
+            yield (
+                f"{workload.name} ran on unlike devices. Its speeds and its verdict are those on {workload.device} "
+                "alone; its losses and faults are those of every seed."
+            )
     if len({tuple(match.versions.get(name) for name in ("mxnet", "gluoncv", "numpy")) for match in stored.matches}) > 1:
         yield "The matches did not all run on the same versions of MXNet, GluonCV and NumPy."
 
@@ -54,9 +58,7 @@ def _interference(workload: WorkloadResult) -> float:
 
 
 def _deviation(workload: WorkloadResult) -> float:
-    """Of the least steady speed-up. Unlike devices rightly differ, and two seeds say too little."""
-    if workload.on_unlike_devices:
-        return 0
+    """Of the least steady speed-up. Two seeds say too little."""
     speedups = [found for variant in workload.variants if (found := variant.paired) and found.enough_turns]
     return max((intervals.deviation(found.logs) or 0 for found in speedups if len(found.logs) > 2), default=0)
 
@@ -70,8 +72,41 @@ def notes(workload: WorkloadResult) -> list[str]:
             unsupported = not variant.completed and not variant.failed_runs
             by_note.setdefault(f"unsupported: {note}." if unsupported else note, []).append(variant.name)
     found += [f"{listing(names)}: {note}" for note, names in by_note.items()]
+    found += [*_uneven_steps(workload), *_skipped_updates(workload), *map(_speeds, workload.on_other_devices)]
     if workload.baseline and workload.reference and workload.reference is not workload.variants[0]:
         found.append(f"{workload.variants[0].name} was not timed, so speed-ups are against {workload.reference.name}.")
     if repeated := sum(match.attempts > 1 for match in workload.matches):
         found.append(f"{count(repeated, 'match', 'matches')} had to be run again after a node or worker was lost.")
     return list(dict.fromkeys(found))
+
+
+def _uneven_steps(workload: WorkloadResult) -> Iterator[str]:
+    if uneven := [variant for variant in workload.variants if variant.timed and variant.uneven]:
+        sizes = listing(f"{variant.unevenness:.1f} times as long in {variant.name}" for variant in uneven)
+        yield f"Step times are uneven: the average step takes {sizes} as a quick one. The speeds count the slow steps."
+    for variant in workload.variants:
+        if (found := variant.paired) and found.with_every_stall:
+            yield (
+                f"{variant.name}: step times are uneven, and it is not known whether a few long stalls came from the "
+                f"training or from the machine. With them counted, its speed-up is {found.with_every_stall:.2f}x."
+            )
+
+
+def _skipped_updates(workload: WorkloadResult) -> Iterator[str]:
+    for variant in workload.variants:
+        runs = [run for run in variant.runs if run.status == "ok"]
+        if skipped := sum(len(run.skipped) for run in runs):
+            updates = count(sum(len(run.losses) for run in runs), "update")
+            seeds = f" over {len(runs)} seeds" if len(runs) > 1 else ""
+            yield f"{variant.name}: the loss scaler skipped {skipped:,} of its {updates}{seeds}."
+
+
+def _speeds(workload: WorkloadResult) -> str:
+    """The figures of a device that the table leaves out."""
+    figures = [
+        f"{variant.name} {variant.throughput.value:,.0f} samples/s"
+        + (f", {times(variant.speedup)}" if variant.speedup else ", emulated" if variant.emulated else "")
+        for variant in workload.variants
+        if variant.throughput
+    ]
+    return f"On {workload.device}, in {count(len(workload.matches), 'seed')}: {'; '.join(figures) or 'no turns'}."

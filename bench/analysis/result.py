@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bench.analysis import findings, intervals, notices, speed, verdict
+from bench.analysis import findings, intervals, notices, verdict
 from bench.analysis.intervals import Estimate
 from bench.analysis.workload import VariantResult, WorkloadResult, device_of, final_loss
 from bench.store.folder import Stored
@@ -106,13 +106,14 @@ class Result:
     @cached_property
     def runs(self) -> pd.DataFrame:
         """One row for each workload, variant and seed."""
+        throughputs = {workload.name: workload.throughputs for workload in self.workloads}
         rows = [
             {
                 **run.model_dump(include=set(RUNS_COLUMNS) - {"turns", "metrics"}),
                 "workload": match.workload,
                 "seed": match.seed,
                 "steps": len(run.losses),
-                "throughput": speed.throughput(run),
+                "throughput": throughputs[match.workload].get((run.variant, match.seed)),
                 "final_loss": final_loss(run),
                 "skipped_steps": len(run.skipped) if run.losses else None,
                 "device": device_of(match),

@@ -1,76 +1,189 @@
-"""Throughput and speed-up. A speed-up is formed only within a match, from turns that two runs took side by side."""
+"""Throughput and speed-up. A speed-up is formed only within a match, from turns that two runs took side by side.
+
+It estimates the ratio of total training time. While steps are even, the median over the pairs of turns does that most
+precisely, since it ignores bursts of noise. It ignores a variant's own stalls too, so where the totals depart from it
+by more than chance allows, the totals are used.
+"""
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+from scipy.special import fdtri
+
 from bench.analysis import intervals
 from bench.analysis.intervals import Estimate
-from bench.store.records import FAILED, RunRecord
+from bench.analysis.timeline import Timeline, Values, is_uneven, refill_seconds, without_bursts
+from bench.store.records import FAILED, RunRecord, Turn
 
 FEWEST_TURNS = 12
 # From the median absolute deviation of normal values to the standard error of their median, times the root of n.
 _MEDIAN_ERROR = 1.4826 * math.sqrt(math.pi / 2)
+_STRETCHES = 8
+_CONFIDENCE = 0.998
+_SMALL_DEPARTURE, _LARGE_DEPARTURE = 0.015, 0.1
 
 
-def throughput(run: RunRecord) -> float | None:
-    """Samples a second in its median turn."""
-    if not run.turns or not run.batch_size or run.status in FAILED:
-        return None
-    return run.batch_size / statistics.median(turn.seconds / turn.steps for turn in run.turns)
+def counts(run: RunRecord) -> bool:
+    """Whether it has a speed."""
+    return bool(run.turns and run.batch_size) and run.status not in FAILED
 
 
-def log_ratios(run: RunRecord, reference: RunRecord) -> list[float]:
-    """For each pair of turns, the log of how many times faster `run` was."""
-    if any(each.emulated or each.status in FAILED or not each.batch_size for each in (run, reference)):
-        return []
-    rows = math.log((run.batch_size or 1) / (reference.batch_size or 1))
-    theirs = {turn[:3]: turn.seconds for turn in reference.turns}
-    return [math.log(theirs[turn[:3]] / turn.seconds) + rows for turn in run.turns if turn[:3] in theirs]
+def median_step(run: RunRecord) -> float:
+    return statistics.median(turn.seconds / turn.steps for turn in run.turns)
 
 
-def log_ratios_through(run: RunRecord, other: RunRecord, reference: RunRecord) -> list[float]:
-    """Runs that did not fit on the device together are compared by the turns that each took with the reference."""
-    if direct := log_ratios(run, other):
-        return direct
-    ours, theirs = log_ratios(run, reference), log_ratios(other, reference)
-    middle = statistics.median(theirs or [0])
-    return [ratio - middle for ratio in ours[: len(theirs)]]
+def timeline_of(run: RunRecord) -> Timeline:
+    """A baseline that went in several groups has taken its steps several times. The first time serves."""
+    group = run.turns[0].group
+    turns, lead_ins = ([turn for turn in each if turn.group == group] for each in (run.turns, run.lead_ins))
+    return Timeline.of(turns, lead_ins, refill_seconds(turns, lead_ins))
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """What two runs of a match took side by side."""
+
+    ratios: list[float]
+    """For each pair of turns, the log of how many times as fast the run's steps were as the reference's."""
+    run: Timeline
+    reference: Timeline
+    batches: float
+    """The log of the ratio of their batch sizes."""
+
+    @classmethod
+    def of(cls, run: RunRecord, reference: RunRecord) -> "_Pair | None":
+        if run.emulated or reference.emulated or not (counts(run) and counts(reference)):
+            return None
+        turns, lead_ins = _shared(run.turns, reference.turns), _shared(run.lead_ins, reference.lead_ins)
+        if not turns[0]:
+            return None
+        ratios = [math.log(other.seconds / turn.seconds) for turn, other in zip(*turns, strict=True)]
+        batches = math.log((run.batch_size or 1) / (reference.batch_size or 1))
+        refills = list(map(refill_seconds, turns, lead_ins))
+        first, second = (Timeline.of(turns[side], lead_ins[side], refills[side] or max(refills)) for side in (0, 1))
+        return cls(ratios, first, second, batches)
+
+    @cached_property
+    def median(self) -> float:
+        return statistics.median(self.ratios)
+
+    @property
+    def variance_of_median(self) -> float:
+        deviation = statistics.median(abs(ratio - self.median) for ratio in self.ratios)
+        return (_MEDIAN_ERROR * deviation) ** 2 / len(self.ratios)
+
+
+def _shared(first: Sequence[Turn], second: Sequence[Turn]) -> tuple[list[Turn], list[Turn]]:
+    by_key = {turn.key: turn for turn in second}
+    shared = [turn for turn in first if turn.key in by_key]
+    return shared, [by_key[turn.key] for turn in shared]
+
+
+class _Totals:
+    """The total times of two variants, match by match, held against the medians of their turns."""
+
+    def __init__(self, pairs: Sequence[_Pair], runs: Sequence[Timeline], references: Sequence[Timeline]) -> None:
+        sides = list(zip(runs, references, strict=True))
+        self.logs = np.array([math.log(reference.mean_step / run.mean_step) for run, reference in sides])
+        first, end = min(run.first_steps[0] for run in runs), max(run.end_steps[-1] for run in runs)
+        self.unexplained = np.zeros((len(pairs), _STRETCHES))
+        """By match and stretch of steps: the share of the reference's time that the median ratio does not explain."""
+        for row, pair, (run, reference) in zip(self.unexplained, pairs, sides, strict=True):
+            stretches = ((run.middle_steps - first) * _STRETCHES / (end - first)).astype(int)
+            seconds = reference.seconds - math.exp(pair.median) * run.seconds
+            row += np.bincount(stretches, seconds, _STRETCHES) / pair.reference.seconds.sum()
+
+
+def _beyond_chance(unexplained: Values, departure: float) -> bool:
+    """Noise falls on either run and on any steps, so its sum is small beside its scatter. A variant's cost adds up."""
+    matches = len(unexplained)
+    if abs(departure) < (_SMALL_DEPARTURE if matches > 1 else _LARGE_DEPARTURE):
+        return False
+    degrees = matches * (_STRETCHES - 1)
+    # A cost that is spread over the run: an F-test of each match's sum, against the scatter of its stretches.
+    # With one match, there is no interval to spoil, and three stalls that fall on one run are taken as its own.
+    spread = _STRETCHES * (unexplained.mean(axis=1) ** 2).mean()
+    if spread > fdtri(matches, degrees, _CONFIDENCE if matches > 1 else 0.85) * unexplained.var(axis=1, ddof=1).mean():
+        return True
+    if matches == 1:
+        return False
+    # A cost at a few steps: an F-test of the whole sum, against the scatter of each stretch from seed to seed.
+    noise = matches * unexplained.var(axis=0, ddof=1).sum()
+    return bool(unexplained.sum() ** 2 > fdtri(1, _STRETCHES * (matches - 1), _CONFIDENCE) * noise)
 
 
 @dataclass(frozen=True)
 class Speedup:
-    matches: list[list[float]]
-    """The paired log-ratios of each match that counts."""
+    logs: tuple[float, ...]
+    """The log of the speed-up in each match that counts."""
     enough_turns: bool
+    variance_from_turns: float
+    """The variance that `logs` would have if matches differed only by the luck of their turns."""
+    from_totals: bool = False
+    """The steps were too uneven for the median turn to stand for them."""
+    with_every_stall: float | None = None
+    """The speed-up by raw totals, where long stalls fell on one side in every match but are too few to be sure of."""
 
     @classmethod
-    def of(cls, pairs: Iterable[tuple[RunRecord, RunRecord]]) -> "Speedup | None":
-        return cls.over(log_ratios(run, reference) for run, reference in pairs)
+    def of(cls, runs: Iterable[tuple[RunRecord, RunRecord]]) -> "Speedup | None":
+        """From each match's run and reference."""
+        return cls._of(_long_enough([pair for run, reference in runs if (pair := _Pair.of(run, reference))]))
 
     @classmethod
-    def over(cls, ratios_by_match: Iterable[list[float]]) -> "Speedup | None":
-        matches = list(filter(None, ratios_by_match))
-        long = [ratios for ratios in matches if len(ratios) >= FEWEST_TURNS]
-        return cls(long or matches, bool(long)) if matches else None
-
-    @cached_property
-    def logs(self) -> tuple[float, ...]:
-        return tuple(map(statistics.median, self.matches))
-
-    @property
-    def variance_from_turns(self) -> float:
-        """The variance that `logs` would have if matches differed only by the luck of their turns."""
-        return statistics.fmean(
-            (_MEDIAN_ERROR * statistics.median(abs(ratio - middle) for ratio in ratios)) ** 2 / len(ratios)
-            for ratios, middle in zip(self.matches, self.logs, strict=True)
+    def through(cls, runs: Iterable[tuple[RunRecord, RunRecord, RunRecord]]) -> "Speedup | None":
+        """Of each match's first run over its second, by the turns that each of them took with the third."""
+        sides = [(_Pair.of(run, reference), _Pair.of(other, reference)) for run, other, reference in runs]
+        found = [(first, second) for first, second in sides if first and second]
+        first, second = (cls._of([pairs[side] for pairs in found]) for side in (0, 1))
+        if not first or not second:
+            return None
+        return cls(
+            tuple(a - b for a, b in zip(first.logs, second.logs, strict=True)),
+            first.enough_turns and second.enough_turns,
+            first.variance_from_turns + second.variance_from_turns,
+            first.from_totals or second.from_totals,
         )
 
-    @property
+    @classmethod
+    def _of(cls, pairs: Sequence[_Pair]) -> "Speedup | None":
+        if not pairs:
+            return None
+        medians, batches = np.array([(pair.median, pair.batches) for pair in pairs]).T
+        runs, references = [pair.run for pair in pairs], [pair.reference for pair in pairs]
+        raw = _Totals(pairs, runs, references)
+        recurring = _Totals(pairs, without_bursts(runs), without_bursts(references))
+        logs, departure = medians, np.abs(recurring.logs - medians).mean()
+        if _beyond_chance(raw.unexplained - recurring.unexplained, np.mean(raw.logs - recurring.logs)):
+            logs = raw.logs  # What looked like bursts keeps falling on the same variant, at other steps in each seed.
+        elif _beyond_chance(recurring.unexplained, departure) or (
+            abs(departure) > _SMALL_DEPARTURE and (is_uneven(runs) or is_uneven(references))
+        ):
+            logs = recurring.logs
+        left_out = raw.logs - logs
+        doubtful = left_out.min() > _LARGE_DEPARTURE or left_out.max() < -_LARGE_DEPARTURE
+        return cls(
+            tuple((logs + batches).tolist()),
+            all(len(pair.ratios) >= FEWEST_TURNS for pair in pairs),
+            statistics.fmean(pair.variance_of_median for pair in pairs),
+            logs is not medians,
+            math.exp(np.mean(raw.logs + batches)) if doubtful else None,
+        )
+
+    @cached_property
     def estimate(self) -> Estimate:
         """The interval is across matches, never across turns: turns in one process are not independent."""
-        found = intervals.mean(self.logs)
-        assert found is not None
-        return (found if self.enough_turns else Estimate(found.value)).exp()
+        mean = intervals.mean(self.logs)
+        assert mean is not None
+        found = (mean if self.enough_turns else Estimate(mean.value)).exp()
+        if self.with_every_stall and found.low and found.high:
+            return Estimate(found.value, min(found.low, self.with_every_stall), max(found.high, self.with_every_stall))
+        return found
+
+
+def _long_enough(pairs: list[_Pair]) -> list[_Pair]:
+    """Those with enough turns for an interval, if there are any."""
+    return [pair for pair in pairs if len(pair.ratios) >= FEWEST_TURNS] or pairs

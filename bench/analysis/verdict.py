@@ -27,7 +27,10 @@ class Verdict:
     recommended: str | None
     sentence: str
     tied: tuple[str, ...] = ()
+    """The variants that are shown to be as fast as the recommended one, to within 1%."""
     troubled: bool = False
+    unresolved: tuple[str, ...] = ()
+    """Those that are shown neither to be slower than it nor to be tied with it."""
 
 
 def times(ratio: Estimate) -> str:
@@ -42,25 +45,41 @@ def decide(workload: WorkloadResult) -> Verdict:
     objections = _objections(workload)
     if not sound:
         return Verdict(workload.name, None, f"Use none of these as they stand: {objections}.", troubled=True)
+    tied, unresolved = _close_rivals(ranked)
     if ranked:
         best = ranked[0]
-        tied = [v for v in ranked[1:] if not ((found := best.against(v)) and (found.estimate.low or 0) > 1)]
         apart = [variant.name for variant in sound if variant.timed and variant not in ranked]
-        speed = "it stayed finite" if apart and len(ranked) == 1 else _speed(best, ranked, tied)
-        speed += f", but is not ranked against {listing(apart)}, which took no turns beside it" * bool(apart)
-        clauses = [f"Use {best.name}: {speed}", *_caveats(best)]
+        speed = "it stayed finite" if apart and len(ranked) == 1 else _speed(ranked, tied, unresolved)
+        if apart:
+            speed += f", but is not ranked against {listing(apart)}, which took no turns beside it"
     else:
-        best, tied = sound[0], []
+        best = sound[0]
         why = "it is emulated here" if best.emulated else "it took no turns"
-        clauses = [
-            f"Use {best.name}: it stayed finite, though its speed is not ranked because {why}",
-            *_caveats(best),
-        ]
+        speed = f"it stayed finite, though its speed is not ranked because {why}"
+    device = f" on {workload.device}" if workload.on_other_devices else ""
+    clauses = [f"Use {best.name}{device}: {speed}", *_caveats(best)]
     if objections:
         clauses.append(f"avoid {objections}")
     if workload.baseline and workload.baseline is not workload.variants[0]:
         clauses.append(f"{workload.baseline.name} stands in as the baseline")
-    return Verdict(workload.name, best.name, "; ".join(clauses) + ".", tuple(v.name for v in tied), troubled)
+    return Verdict(workload.name, best.name, "; ".join(clauses) + ".", _names(tied), troubled, _names(unresolved))
+
+
+def _names(variants: list[VariantResult]) -> tuple[str, ...]:
+    return tuple(variant.name for variant in variants)
+
+
+def _close_rivals(ranked: list[VariantResult]) -> tuple[list[VariantResult], list[VariantResult]]:
+    """Of those that the fastest is not shown to beat: the tied ones, and the rest."""
+    tied, unresolved = [], []
+    for rival in ranked[1:]:
+        lead = ranked[0].against(rival)
+        if not lead or (lead.estimate.low or 0) <= 1:
+            if lead and ties.is_tie(lead):
+                tied.append(rival)
+            else:
+                unresolved.append(rival)
+    return tied, unresolved
 
 
 def _fastest_first(sound: list[VariantResult]) -> list[VariantResult]:
@@ -71,8 +90,8 @@ def _fastest_first(sound: list[VariantResult]) -> list[VariantResult]:
     return sorted(speeds, key=lambda variant: -speeds[variant])
 
 
-def _speed(best: VariantResult, ranked: list[VariantResult], tied: list[VariantResult]) -> str:
-    reference = best.workload.reference
+def _speed(ranked: list[VariantResult], tied: list[VariantResult], unresolved: list[VariantResult]) -> str:
+    best, reference = ranked[0], ranked[0].workload.reference
     assert reference is not None
     if len(ranked) == 1:
         return (
@@ -81,24 +100,27 @@ def _speed(best: VariantResult, ranked: list[VariantResult], tied: list[VariantR
     runner_up = ranked[1]
     lead = best.against(runner_up)
     gain = "" if best is reference or not best.speedup else f"{times(best.speedup)} the speed of {reference.name}"
+    looks = f"it looks fastest, at {gain}" if gain else "it looks fastest"
     if not lead or lead.estimate.low is None:
-        doubt = f"there are too few seeds or steps to be sure (the least is 2 seeds and {_FEWEST_STEPS} steps)"
-        return f"it looks fastest{f', at {gain}' if gain else ''}, but {doubt}"
+        least = f"the least is 2 seeds and {_FEWEST_STEPS} steps"
+        return f"{looks}, but there are too few seeds or steps to be sure ({least})"
+    tie = f"tied with {listing(_names(tied))} (to within {ties.NEGLIGIBLE:.0%})"
+    if unresolved:
+        doubt = f"{looks}, but its lead over {listing(_names(unresolved))} is not resolved{_settling(best, unresolved)}"
+        return f"{doubt}, and it is {tie}" if tied else doubt
     if tied:
-        names = listing(variant.name for variant in tied)
-        gain = "" if reference in tied else gain
-        return f"{gain + ', and ' if gain else 'it is '}tied with {names}{_settling(best, tied)}"
+        return f"{gain}, and {tie}" if gain and reference not in tied else f"it is {tie}"
     over = "" if runner_up is reference else f"{times(lead.estimate)} the speed of {runner_up.name}, the runner-up"
     return ", and ".join(filter(None, [gain, over.replace("the speed", "that") if gain else over]))
 
 
 def _settling(best: VariantResult, rivals: list[VariantResult]) -> str:
-    """What the hardest of the ties would take."""
-    found = [tie for rival in rivals if (tie := best.against(rival)) and tie.estimate.low is not None]
+    """What the hardest of the open contests would take."""
+    contests = [lead for rival in rivals if (lead := best.against(rival)) and lead.estimate.low is not None]
+    if not contests or any(contest.with_every_stall for contest in contests):
+        return " (more steps would help)"
     steps = max(len(run.losses) for run in best.runs)
-    efforts = [effort for tie in found if (effort := ties.to_settle(tie, steps))]
-    if not efforts:
-        return f" (to within {ties.NEGLIGIBLE:.0%})" * (len(found) == len(rivals))
+    efforts = [ties.to_settle(contest, steps) for contest in contests]
     effort = max(efforts, key=lambda effort: effort.seeds or math.inf)
     ways = [count(number, noun) for number, noun in ((effort.seeds, "seed"), (effort.steps, "step")) if number]
     return f" (about {' or '.join(ways)} would settle it)" if ways else " (only a quieter machine would settle it)"

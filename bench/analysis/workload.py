@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from bench.analysis import intervals, speed
+from bench.analysis import intervals, speed, timeline
 from bench.analysis.intervals import Estimate
 from bench.analysis.speed import Speedup
 from bench.store.folder import Stored
 from bench.store.records import FAILED, Finding, MatchRecord, RunRecord, WorkloadEntry
 
 _COMPARED = ("differs", "close", "identical")
+_UNEVEN = 1.15
 
 
 def final_loss(run: RunRecord) -> float | None:
@@ -46,8 +47,9 @@ class WorkloadResult:
 
     @cached_property
     def baseline(self) -> "VariantResult | None":
-        """The first variant that ran. It is the same for every seed, so that unlike ratios are never pooled."""
-        return next((variant for variant in self.variants if variant.completed), None)
+        """The variant that most matches took as their baseline. It serves every seed, so that like meets like."""
+        ran = [variant for variant in self.variants if variant.completed]
+        return max(ran, key=lambda variant: sum(run.agreement == "baseline" for run in variant.runs), default=None)
 
     @cached_property
     def reference(self) -> "VariantResult | None":
@@ -55,13 +57,29 @@ class WorkloadResult:
         return next((variant for variant in self.variants if variant.timed), None)
 
     @cached_property
-    def device(self) -> str:
-        """The one that most matches ran on."""
-        return Counter(map(device_of, self.matches)).most_common(1)[0][0]
+    def devices(self) -> list[str]:
+        """Each match's."""
+        return [device_of(match) for match in self.matches]
 
-    @property
-    def on_unlike_devices(self) -> bool:
-        return len(set(map(device_of, self.matches))) > 1
+    @cached_property
+    def device(self) -> str:
+        """The one that most matches ran on. Every figure of speed or memory comes from those matches alone."""
+        return Counter(self.devices).most_common(1)[0][0]
+
+    @cached_property
+    def on_other_devices(self) -> list["WorkloadResult"]:
+        """The matches of each other device, as a result of their own."""
+        matches = defaultdict(list)
+        for match, device in zip(self.matches, self.devices, strict=True):
+            if device != self.device:
+                matches[device].append(match)
+        return [WorkloadResult(self.entry, each) for each in matches.values()]
+
+    @cached_property
+    def throughputs(self) -> dict[tuple[str, int], float]:
+        """Each run's samples a second, by variant and seed, whatever its device."""
+        found = {(v.name, seed): value for v in self.variants for seed, value in v.throughputs.items()}
+        return found | {key: value for other in self.on_other_devices for key, value in other.throughputs.items()}
 
 
 @dataclass(eq=False)
@@ -74,6 +92,12 @@ class VariantResult:
     @cached_property
     def runs(self) -> list[RunRecord]:
         return [match.runs[self.position] for match in self.workload.matches]
+
+    @cached_property
+    def runs_on_device(self) -> dict[int, RunRecord]:
+        """By seed, those on the workload's device."""
+        runs = zip(self.workload.matches, self.workload.devices, self.runs, strict=True)
+        return {match.seed: run for match, device, run in runs if device == self.workload.device}
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -99,7 +123,7 @@ class VariantResult:
 
     @cached_property
     def timed(self) -> bool:
-        return not self.emulated and any(run.turns for run in self.completed)
+        return not self.emulated and any(map(speed.counts, self.runs_on_device.values()))
 
     @property
     def failed_runs(self) -> int:
@@ -143,28 +167,54 @@ class VariantResult:
         )
 
     @cached_property
-    def throughputs(self) -> dict[str, list[float]]:
-        """By device, since unlike devices are never pooled."""
-        found = defaultdict(list)
-        for match, run in zip(self.workload.matches, self.runs, strict=True):
-            if (value := speed.throughput(run)) is not None:
-                found[device_of(match)].append(value)
-        return dict(found)
+    def _timelines(self) -> dict[int, timeline.Timeline]:
+        return {seed: speed.timeline_of(run) for seed, run in self.runs_on_device.items() if speed.counts(run)}
 
-    def throughput_on(self, device: str) -> Estimate | None:
-        found = intervals.mean([math.log(value) for value in self.throughputs.get(device, ())])
-        return found.exp() if found else None
+    @cached_property
+    def stalls(self) -> bool:
+        """Whether the same steps are slow in every seed."""
+        return bool(self._timelines) and timeline.is_uneven(list(self._timelines.values()))
+
+    @property
+    def unevenness(self) -> float:
+        """How many times as long as a quick step its average step takes."""
+        return statistics.median(each.mean_step / each.quick_step for each in self._timelines.values())
+
+    @cached_property
+    def uneven(self) -> bool:
+        """Whether its median turn would misstate its speed. Of a pair that needed totals, it is the less even one."""
+        reference = self.workload.reference
+        rivals = self.workload.variants if self is reference else [reference] if reference else []
+        return self.stalls or any(
+            (found := (rival if self is reference else self).paired)
+            and found.from_totals
+            and self.unevenness > max(rival.unevenness, _UNEVEN)
+            for rival in rivals
+        )
+
+    @cached_property
+    def throughputs(self) -> dict[int, float]:
+        """By seed: samples a second in the median turn, or over all turns if the steps are uneven."""
+        runs, timelines = self.runs_on_device, list(self._timelines.values())
+        if self.uneven:
+            seconds = [each.mean_step for each in (timeline.without_bursts(timelines) if self.stalls else timelines)]
+        else:
+            seconds = [speed.median_step(runs[seed]) for seed in self._timelines]
+        return {seed: (runs[seed].batch_size or 0) / step for seed, step in zip(self._timelines, seconds, strict=True)}
 
     @cached_property
     def throughput(self) -> Estimate | None:
-        return self.throughput_on(self.workload.device)
+        found = intervals.mean([math.log(value) for value in self.throughputs.values()])
+        return found.exp() if found else None
 
     def against(self, other: "VariantResult | None") -> Speedup | None:
         if not other or self.emulated or other.emulated or not (reference := self.workload.reference):
             return None
         if other.position not in self._speedups:
-            ratios = map(speed.log_ratios_through, self.runs, other.runs, reference.runs)
-            self._speedups[other.position] = Speedup.over(ratios)
+            runs = [list(variant.runs_on_device.values()) for variant in (self, other, reference)]
+            # Runs that did not fit on the device together have each taken turns with the reference.
+            found = Speedup.of(zip(*runs[:2], strict=True)) or Speedup.through(zip(*runs, strict=True))
+            self._speedups[other.position] = found
         return self._speedups[other.position]
 
     @property
@@ -223,7 +273,8 @@ class VariantResult:
         return statistics.fmean(values) if values else None
 
     def median(self, column: str) -> float | None:
-        values = _present(getattr(run, column) for run in self.completed)
+        """Of a cost, which depends on the device."""
+        values = _present(getattr(run, column) for run in self.runs_on_device.values() if run.status not in FAILED)
         return statistics.median(values) if values else None
 
     @property

@@ -44,7 +44,7 @@ class Loop:
             if request.stepwise or request.watch or self._must_check_each_step:
                 for offset in range(request.steps):
                     if offset == request.lead_in:
-                        progress.seconds = 0
+                        progress.lead_in_seconds, progress.seconds = progress.seconds, 0
                     self._checked_step(progress, request)
                     if request.watch and progress.incident:
                         break
@@ -92,7 +92,8 @@ class Loop:
         for offset, batch in enumerate(batches):
             if lead_in and offset == lead_in:
                 mx.nd.waitall()
-                started = time.perf_counter()
+                progress.lead_in_seconds = time.perf_counter() - started
+                started += progress.lead_in_seconds
             mode.forward(batch)
             mode.compute_loss(batch)
             mode.backward()

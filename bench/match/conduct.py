@@ -71,7 +71,7 @@ class _Match:
             failure = Failure("error", f"the match is void: {problem}")
             void = [run for run in runs if run.status != "unsupported"]
             for run in void:
-                run.failure, run.turns, run.finished = failure, [], Finished()
+                run.failure, run.turns, run.lead_ins, run.finished = failure, [], [], Finished()
             finding = Finding(cause="unknown", phase="input", message=f"The match is void: {problem}.")
             record.findings = [finding.but(variant=run.name) for run in void]
         else:
@@ -114,6 +114,7 @@ class _Match:
                 if not any(run.failure for run in pair.values()):
                     runs[name] = pair[name]
                     runs[first].turns += pair[first].turns
+                    runs[first].lead_ins += pair[first].lead_ins
         self.launcher.close()
         return list(runs.values())
 

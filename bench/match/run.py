@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from bench.match.launcher import Launcher
 from bench.match.team import Failed, Team
 from bench.protocol.evidence import BadInput, Failure, Finished, Incident
-from bench.protocol.requests import Finish, Train
-from bench.protocol.spec import RunSpec
+from bench.protocol.requests import Finish, GetWeights, Train
+from bench.protocol.spec import Arrays, RunSpec
 from bench.store.records import Agreement, RunRecord, Status, Turn
 
 
@@ -22,6 +22,7 @@ class Run:
     losses: list[float] = field(default_factory=list)
     hashes: list[str] = field(default_factory=list)
     turns: list[Turn] = field(default_factory=list)
+    lead_ins: list[Turn] = field(default_factory=list)
     skipped: list[int] = field(default_factory=list)
     loss_scale: float | None = None
     bad_inputs: list[BadInput] = field(default_factory=list)
@@ -83,6 +84,18 @@ class Run:
             self.setup_seconds += progress.seconds
         if group is not None and self.sound:
             self.turns.append(Turn(group, first + lead_in, steps - lead_in, progress.seconds))
+            if lead_in:
+                self.lead_ins.append(Turn(group, first, lead_in, progress.lead_in_seconds))
+
+    def weights(self) -> Arrays | None:
+        """Its present weights, in the dtypes that the match began with. A failure to fetch them is the run's."""
+        assert self.team is not None
+        try:
+            weights = self.team.ask(GetWeights())
+        except Failed as failed:
+            self.failure = failed.failure
+            return None
+        return {name: array.astype(self.spec.survey.weights[name].dtype) for name, array in weights.items()}
 
     def finish(self) -> None:
         if not self.team:
@@ -117,6 +130,7 @@ class Run:
             batch_size=self.spec.batch_size,
             losses=self.losses,
             turns=self.turns,
+            lead_ins=self.lead_ins,
             skipped=self.skipped,
             first_bad_step=self.incident.step if self.incident else None,
             recovered=self.finite if self.incident and not failure else None,

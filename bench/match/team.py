@@ -115,6 +115,7 @@ def _merge(replies: list[Any]) -> Any:
             losses=[sum(step) / len(step) for step in zip(*(reply.losses for reply in replies), strict=True)],
             hashes=["+".join(dict.fromkeys(step)) for step in zip(*(reply.hashes for reply in replies), strict=True)],
             seconds=max(reply.seconds for reply in replies),
+            lead_in_seconds=max(reply.lead_in_seconds for reply in replies),
             incident=min(incidents, key=lambda incident: (incident.step, not incident.loss), default=None),
             finite=all(reply.finite for reply in replies),
             bad_metrics={name: step for reply in replies for name, step in reply.bad_metrics.items()},

@@ -1,13 +1,10 @@
 """Trains a group of runs side by side: warm-up, then turns in random order, then whatever is left."""
 
 import random
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 
 from bench.match.launcher import Launcher
 from bench.match.run import Run
-from bench.match.team import Failed
-from bench.protocol.requests import GetWeights
 from bench.protocol.spec import Arrays
 
 WANTED_TURNS = 24
@@ -28,6 +25,22 @@ def warm_up_steps(steps: int) -> int:
 
 def turn_steps(steps: int, step_seconds: float, turn_seconds: float) -> int:
     return max(1, min(steps // WANTED_TURNS, int(turn_seconds / max(step_seconds, 1e-9))))
+
+
+def turn_lengths(steps: int, size: int, lead_in: int, rng: random.Random) -> Iterator[int]:
+    """Cuts the steps into turns of about `size` steps. Each length includes the lead-in before the turn.
+
+    With a lead-in the lengths are drawn, or the lead-ins would keep falling on one phase of a periodic cost.
+    """
+    longest = max(size, 2) if lead_in else size
+    shortest = 2 * longest // 3 if lead_in else size
+    length = lead_in + rng.randint(1 if lead_in else size, longest)
+    # A stub of a last turn would be timed mostly on its start, so it joins the one before.
+    while steps - length >= lead_in + max(1, size / 2):
+        yield length
+        steps -= length
+        length = lead_in + rng.randint(shortest, longest)
+    yield steps
 
 
 class Group:
@@ -62,17 +75,17 @@ class Group:
         left, paces = self.steps - step, [run.step_seconds for run in self._timed()] or [1]
         lead_in = int(max(paces) < _LEAD_IN_BELOW_SECONDS and left >= 2 * WANTED_TURNS)
         timed = left - lead_in * WANTED_TURNS
-        size = lead_in + min(
+        size = min(
             turn_steps(timed, min(paces), TURN_SECONDS[self.runs[0].spec.device.kind]),
             turn_steps(timed, max(paces), _LONGEST_TURN_SECONDS),
         )
-        later = [self.steps // 2, self.steps - 2 * size]
-        while runs := self._timed():
+        later = [self.steps // 2, self.steps - 2 * (size + lead_in + 1)]
+        for steps in turn_lengths(left, size, lead_in, self._random):
+            if not (runs := self._timed()):
+                break
             due = bool(later) and step >= later[0]
             later = [mark for mark in later if mark > step]
             self._keep_state(step, due)
-            # A stub of a last turn would be timed mostly on its start, so it joins the one before.
-            steps = size if self.steps - step >= max(1.5 * size, size + lead_in + 1) else self.steps - step
             for run in self._shuffled(runs):
                 run.train(steps, group=self.number, lead_in=lead_in)
             step += steps
@@ -89,11 +102,10 @@ class Group:
         if step in self.states or not self._launcher.plan.workload.audit or not (due or step < FIRST_AUDITED_STEPS):
             return
         sound = [run for run in self.runs if run.sound and run.step == step]
-        if run := min(sound, key=lambda run: run.spec.variant.half, default=None):
-            assert run.team is not None
-            with suppress(Failed):
-                weights, initial = run.team.ask(GetWeights()), self.states[0]
-                self.states[step] = {name: array.astype(initial[name].dtype) for name, array in weights.items()}
+        for run in sorted(sound, key=lambda run: run.spec.variant.half):
+            if weights := run.weights():
+                self.states[step] = weights
+                return
 
     def _progress(self) -> None:
         cost = {run.name: run.step_seconds for run in self.runs if not run.failure and run.losses}

@@ -63,6 +63,8 @@ class Progress:
     hashes: list[str] = field(default_factory=list)
     """For each step, a digest of all batches up to it."""
     seconds: float = 0.0
+    """Of the steps after the lead-in."""
+    lead_in_seconds: float = 0.0
     skipped: list[int] = field(default_factory=list)
     loss_scale: float | None = None
     incident: Incident | None = None

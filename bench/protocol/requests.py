@@ -48,7 +48,7 @@ class Train(Request[Progress]):
     watch: bool = False
     """Also record each parameter's size, and stop at the first incident with the weights from before it."""
     lead_in: int = 0
-    """How many of the steps go untimed, at the start."""
+    """How many of the steps, at the start, are timed apart from the rest."""
 
 
 @dataclass(frozen=True)

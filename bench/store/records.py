@@ -27,6 +27,10 @@ class Turn(NamedTuple):
     steps: int
     seconds: float
 
+    @property
+    def key(self) -> tuple[int, int, int]:
+        return self.group, self.first_step, self.steps
+
 
 class Finding(Record):
     cause: str
@@ -66,6 +70,8 @@ class RunRecord(Record):
     """Rows a step, over all ranks."""
     losses: list[float] = []
     turns: list[Turn] = []
+    lead_ins: list[Turn] = []
+    """The step before each turn, where there is one. It refills the caches, and so is a little slower."""
     skipped: list[int] = []
     first_bad_step: int | None = None
     recovered: bool | None = None

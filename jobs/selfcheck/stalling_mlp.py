@@ -1,0 +1,28 @@
+"""An MLP that stalls for STALL_SECONDS at every PERIOD-th step, in its forward pass."""
+
+import os
+import time
+from typing import Any
+
+from mxnet.gluon import nn
+
+PERIOD = int(os.environ.get("PERIOD", "1"))
+STALL_SECONDS = float(os.environ.get("STALL_SECONDS", "0"))
+
+
+class Stalling(nn.HybridSequential):
+    calls = 0
+
+    def __call__(self, *inputs: Any) -> Any:
+        # The thread's own clock, so that no time that the engine has the core for counts as stalled.
+        until = time.thread_time() + (STALL_SECONDS if self.calls % PERIOD == 0 else 0)
+        self.calls += 1
+        while time.thread_time() < until:
+            pass
+        return super().__call__(*inputs)
+
+
+def model() -> Any:
+    net = Stalling()
+    net.add(nn.Dense(128, activation="relu"), nn.Dense(64, activation="relu"), nn.Dense(10))
+    return net
