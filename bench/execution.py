@@ -110,12 +110,17 @@ class Execution:
         workloads = {plan.workload.name: plan.workload for plan in plans}
         order = messages.RunMatches(plans, {name: dependencies.model_files(w) for name, w in workloads.items()})
         self.observer.begin(folder.path, [plan.key for plan in plans])
+        left = len(plans)
         try:
             for event in session.events(order):
                 match event:
+                    case messages.Timed(record):
+                        folder.save_timings(record)
                     case messages.Done(outcome):
                         folder.save(outcome.record, outcome.log)
                         self.observer.done(outcome)
+                        if not (left := left - 1):
+                            break  # Whatever becomes of Ray from here on, the work is done.
                     case messages.Running(shares):
                         self.observer.running(shares)
                     case messages.Notice(text):

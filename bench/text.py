@@ -3,7 +3,8 @@
 import codecs
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -32,6 +33,20 @@ def detect_encoding(head: bytes) -> str:
 def printable(text: object) -> str:
     """With control characters spelt out, so that they cannot move the cursor or reorder the line."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def encodable(text: str) -> str:
+    """With the undecodable bytes of a file name spelt out. Python keeps them as characters that UTF-8 cannot hold."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def with_texts_changed(document: Any, change: Callable[[str], str]) -> Any:
+    """A copy of nested dicts and lists, with each string, keys too, passed through `change`."""
+    if isinstance(document, dict):
+        return {change(key): with_texts_changed(value, change) for key, value in document.items()}
+    if isinstance(document, list | tuple):
+        return [with_texts_changed(item, change) for item in document]
+    return change(document) if isinstance(document, str) else document
 
 
 def say(text: object) -> None:

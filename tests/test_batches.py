@@ -5,7 +5,7 @@ import pytest
 
 from bench.data.batches import Batches
 from bench.data.decode import decode
-from bench.errors import UserError
+from bench.errors import Unfinished
 from bench.suite.load import load_suite
 
 
@@ -46,5 +46,5 @@ def test_validation_rows_never_train(batches):
 
 
 def test_data_that_cannot_fit_on_the_disk_is_refused_at_once(batches):
-    with pytest.raises(UserError, match="MB free"):
+    with pytest.raises(Unfinished, match="MB free"):
         batches(data={"name": "synthetic", "shape": [10**6], "rows": 10**9})

@@ -5,7 +5,7 @@ import tomllib
 import pytest
 
 from bench.analysis.findings import remedy
-from tests.helpers import ROOT, runs
+from tests.helpers import MODES, ROOT, runs
 
 pytestmark = pytest.mark.real
 
@@ -40,10 +40,13 @@ def test_case(play, name):
             assert not findings
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if case.get("varies")])
-def test_a_fault_that_varies_is_never_left_unexplained(play, name):
-    record = play(
-        model=str(FOLDER / f"{name}.py"), variants=["imperative", "hybridized"], optimizer=CASES[name]["optimizer"]
-    )
-    troubled = {run.variant for run in record.runs if run.status != "ok" or run.agreement == "differs"}
-    assert troubled == {finding.variant for finding in record.findings}
+def test_a_fault_that_varies_is_never_left_unexplained(play):
+    """Whether each of these shows depends on the processor and on what lies in memory. They do not all hide at once."""
+    found = set()
+    for name, case in CASES.items():
+        if case.get("varies"):
+            record = play(model=str(FOLDER / f"{name}.py"), variants=MODES[:2], optimizer=case["optimizer"])
+            troubled = {run.variant for run in record.runs if run.status != "ok" or run.agreement == "differs"}
+            assert troubled == {finding.variant for finding in record.findings}, name
+            found |= {finding.cause for finding in record.findings}
+    assert found & {"wrong_gradient", "wrong_output", "engine_failure"}

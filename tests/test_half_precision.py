@@ -74,7 +74,7 @@ def test_skipped_updates_are_no_incident_and_all_amp_modes_scale_alike(play):
 def test_a_loss_scaler_that_lets_nothing_through_is_reported(play, model_file):
     record = play(model=model_file(BLOCK.format("F.sqrt(F.abs(h) * 0)")), variants=["amp"])
     (finding,) = record.findings
-    assert (record.runs[0].status, finding.cause, finding.wrong) == ("ok", "half_precision", True)
+    assert (record.runs[0].status, finding.cause, finding.wrong) == ("ok", "singular_gradient", True)
     assert "never let an update through" in finding.message
 
 

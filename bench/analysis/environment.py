@@ -23,6 +23,9 @@ def of(stored: Stored) -> dict[str, str]:
     for match in stored.matches:
         for name, version in match.versions.items():
             seen[name].add(version)
+        for run in match.runs:
+            for name, version in run.versions.items():
+                seen[f"{name} of {run.variant}"].add(version)
         for slot in match.slots:
             shared = "yes" if slot.shared_cores else None
             facts = {"device": slot.device, "node": slot.node, "driver": slot.driver, "shared cores": shared}

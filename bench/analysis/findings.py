@@ -27,7 +27,7 @@ def command(result: Path, match: MatchRecord, finding: Finding) -> str:
     variants = ",".join(run.variant for run in match.runs if run.variant in wanted)
     options = {"workload": match.workload, "variants": variants, "seed": str(match.seed)}
     flags = [f"--{name}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}" for name, value in options.items()]
-    return " ".join(["matchbench run", shlex.quote(str(result / SUITE)), *flags])
+    return " ".join(["matchbench run", shlex.quote(str(result.absolute() / SUITE)), *flags, "--temporary"])
 
 
 @dataclass(frozen=True)

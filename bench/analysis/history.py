@@ -98,8 +98,8 @@ class History:
     def _add(self, stored: Stored) -> None:
         created = datetime.fromisoformat(stored.manifest.created)
         created = created.astimezone(UTC) if created.tzinfo else created.replace(tzinfo=UTC)
-        facts = environment.of(stored)
-        result = Entry(stored.path, stored.manifest.suite, created, facts, len(stored.matches), len(stored.missing))
+        facts, finished = environment.of(stored), len(stored.matches) - len(stored.only_timed)
+        result = Entry(stored.path, stored.manifest.suite, created, facts, finished, len(stored.missing))
         points = []
         for workload in WorkloadResult.all_of(stored):
             points += [_point(result, variant) for variant in workload.variants]

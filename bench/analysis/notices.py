@@ -19,8 +19,10 @@ def warnings(stored: Stored, workloads: Sequence[WorkloadResult]) -> list[str]:
 def _warnings(stored: Stored, workloads: Sequence[WorkloadResult]) -> Iterator[str]:
     yield from (f"{damage}." for damage in stored.damaged)
     if missing := len(stored.missing):
-        total = missing + len(stored.matches)
+        total = sum(len(workload.seeds) for workload in stored.manifest.workloads)
         yield f"Incomplete: {missing} of {count(total, 'match', 'matches')} missing. `matchbench resume` runs the rest."
+    if stored.only_timed:
+        yield f"The tables include the timings of {len(stored.only_timed):,} of those, which were not audited."
     for slot in (slot for match in stored.matches for slot in match.slots):
         if slot.gpu_problem:
             yield f"The GPU on {slot.node} was NOT used, and its matches ran on the CPU: {slot.gpu_problem}."
@@ -72,7 +74,12 @@ def notes(workload: WorkloadResult) -> list[str]:
             unsupported = not variant.completed and not variant.failed_runs
             by_note.setdefault(f"unsupported: {note}." if unsupported else note, []).append(variant.name)
     found += [f"{listing(names)}: {note}" for note, names in by_note.items()]
-    found += [*_uneven_steps(workload), *_skipped_updates(workload), *map(_speeds, workload.on_other_devices)]
+    found += [
+        *_uneven_steps(workload),
+        *_skipped_updates(workload),
+        *_own_versions(workload),
+        *map(_speeds, workload.on_other_devices),
+    ]
     if workload.baseline and workload.reference and workload.reference is not workload.variants[0]:
         found.append(f"{workload.variants[0].name} was not timed, so speed-ups are against {workload.reference.name}.")
     if repeated := sum(match.attempts > 1 for match in workload.matches):
@@ -99,6 +106,13 @@ def _skipped_updates(workload: WorkloadResult) -> Iterator[str]:
             updates = count(sum(len(run.losses) for run in runs), "update")
             seeds = f" over {len(runs)} seeds" if len(runs) > 1 else ""
             yield f"{variant.name}: the loss scaler skipped {skipped:,} of its {updates}{seeds}."
+
+
+def _own_versions(workload: WorkloadResult) -> Iterator[str]:
+    for variant in workload.variants:
+        for run in variant.runs:
+            if run.versions:
+                yield f"{variant.name} ran with {listing(' '.join(item) for item in run.versions.items())}."
 
 
 def _speeds(workload: WorkloadResult) -> str:

@@ -18,7 +18,9 @@ _FAULTS = {
     "wrong_output": "wrong outputs",
     "tracing": "tracing changes the model",
     "half_precision": "wrong in float16",
+    "divergence": "the training diverges",
 }
+_FAILURES = ("unknown", "engine_failure", "dtype_mismatch")
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,10 @@ def _caveats(best: VariantResult) -> list[str]:
         caveats.append("but its loss ended far above where it began, so check the learning rate")
     elif min(left, default=0) > _UNLEARNT and len(best.completed[0].losses) >= _STEPS_TO_LEARN:
         caveats.append("but its loss hardly fell")
-    if causes := dict.fromkeys(finding.cause for finding in best.findings):
+    at_start = [finding for finding in best.findings if (finding.cause, finding.phase) == ("tracing", "build")]
+    if at_start:
+        caveats.append("but as written it raises on its first call after hybridize(), so see its tracing finding first")
+    if causes := dict.fromkeys(finding.cause for finding in best.findings if finding not in at_start):
         caveats.append(f"but see its {listing(causes)} finding first")
     return caveats
 
@@ -156,10 +161,11 @@ def _objections(workload: WorkloadResult) -> str:
 def _objection(variant: VariantResult) -> str:
     if variant.wrong:
         cause = next(finding.cause for finding in variant.findings if finding.wrong)
-        undecided = "disagrees with the baseline, though nothing says which is right"
-        return _FAULTS.get(
-            cause, undecided if variant.agreement == "differs" else "fails in the audit or in prediction"
-        )
+        if cause in _FAULTS:
+            return _FAULTS[cause]
+        if variant.agreement == "differs":
+            return "disagrees with the baseline, though nothing says which is right"
+        return "fails in the audit or in prediction" if cause in _FAILURES else f"see its {cause} finding"
     if variant.nan_runs:
         return f"non-finite in {variant.nan_runs} of {variant.judged_runs}"
     return f"failed in {variant.failed_runs} of {len(variant.runs)}" if variant.failed_runs else "unsupported"

@@ -1,5 +1,6 @@
 """`run` and `resume`."""
 
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -22,6 +23,9 @@ def run(
         typer.Argument(metavar="[SUITE]", help="A TOML file. With no file, --model or --data, the default suite."),
     ] = None,
     out: Out = None,
+    temporary: Annotated[
+        bool, typer.Option("--temporary", help="Without --out, write to a temporary folder, not to results/.")
+    ] = False,
     address: Address = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check the suite, but not its data, and list its matches.")
@@ -60,8 +64,9 @@ def run(
     plan = load_suite(suite, flags, workload or ())
     if dry_run:
         _list(plan)
-    else:
-        gate.enforce(execute(address, lambda execution: execution.start(plan, out and out.expanduser())), conditions)
+        return
+    folder = Path(tempfile.mkdtemp(prefix="matchbench-result-")) if temporary and not out else out and out.expanduser()
+    gate.enforce(execute(address, lambda execution: execution.start(plan, folder)), conditions)
 
 
 def resume(folder: ResultFolder, address: Address = None, fail_on: FailOn = "") -> None:

@@ -43,7 +43,7 @@ def shortfall(cluster: Cluster, resources: dict[str, float], width: int) -> str 
 
 
 class Crew:
-    """It is first being placed, then opening, then idle or running a match. `awaited` ends the present state."""
+    """It is first being placed, then opening, then idle, training or explaining. `awaited` ends the state."""
 
     def __init__(self, cluster: Cluster, resources: dict[str, float], width: int) -> None:
         self._cluster, self._resources = cluster, resources
@@ -69,7 +69,10 @@ class Crew:
         self.state, self.awaited, self.plan = "idle", [], None
 
     def run(self, plan: MatchPlan) -> None:
-        self.state, self.awaited = "running", [self.actors[0].conduct.remote(plan, self.actors[1:])]
+        self.state, self.awaited = "training", [self.actors[0].train.remote(plan, self.actors[1:])]
+
+    def explain(self) -> None:
+        self.state, self.awaited = "explaining", [self.actors[0].explain.remote()]
 
     def disband(self) -> None:
         if self.state == "idle":

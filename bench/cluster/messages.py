@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bench.match.outcome import Outcome
-from bench.store.records import Slot
+from bench.store.records import MatchRecord, Slot
 from bench.suite.plan import MatchPlan, Settings
 
 Key = tuple[str, int]
@@ -47,6 +47,13 @@ class Running:
 
 
 @dataclass(frozen=True)
+class Timed:
+    """A match has trained. Its audit and diagnosis are still to come."""
+
+    record: MatchRecord
+
+
+@dataclass(frozen=True)
 class Done:
     outcome: Outcome
 
@@ -66,4 +73,4 @@ class End:
     """Why some of the work could not be done."""
 
 
-Event = Connected | Notice | Running | Done | NodeReport | End
+Event = Connected | Notice | Running | Timed | Done | NodeReport | End

@@ -12,7 +12,7 @@ from bench.cluster import crew as crews
 from bench.cluster.backlog import Backlog
 from bench.cluster.connection import Cluster
 from bench.cluster.crew import Crew
-from bench.cluster.messages import Done, Event, Key, Notice, RunMatches, Running
+from bench.cluster.messages import Done, Event, Key, Notice, RunMatches, Running, Timed
 from bench.cluster.shipping import Shipping
 from bench.errors import Unfinished
 from bench.suite.plan import MatchPlan
@@ -122,6 +122,10 @@ class _Scheduler:
             return
         if crew.plan:
             results[0].record.attempts = self._losses[crew.plan.key] + 1
+            if crew.state == "training":
+                self.emit(Timed(results[0].record))
+                crew.explain()
+                return
             self.waiting.took(crew.plan, results[0].record.seconds)
             self.emit(Done(results[0]))
         else:

@@ -16,7 +16,7 @@ from bench.cluster import hardware
 from bench.cluster.interference import Interference
 from bench.errors import Unfinished
 from bench.match.channel import Channel, HostFacts, Limits, Remains, SlotLost
-from bench.match.conduct import conduct
+from bench.match.conduct import Match
 from bench.match.host import LocalHost
 from bench.match.outcome import Outcome
 from bench.protocol.node import NodePaths
@@ -89,13 +89,20 @@ class SlotActor:
             host.facts = replace(host.facts, slot=host.facts.slot.model_copy(update={"other_processes": others}))
         return host.facts
 
-    def conduct(self, plan: MatchPlan, peers: list[Any]) -> Outcome:
+    def train(self, plan: MatchPlan, peers: list[Any]) -> Outcome:
         self._share = 0.0
         self.begin_match()
         interference = Interference(self._host.facts.slot.cores)
-        outcome = conduct(plan, [self._host, *map(_RemoteHost, peers)], lambda share: setattr(self, "_share", share))
+        self._match = Match(plan, [self._host, *map(_RemoteHost, peers)], lambda share: setattr(self, "_share", share))
+        outcome = self._match.train()
         outcome.record.interference = interference.share()
         return outcome
+
+    def explain(self) -> Outcome:
+        try:
+            return self._match.explain()
+        finally:
+            del self._match
 
     def share(self) -> float:
         return self._share

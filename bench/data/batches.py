@@ -133,8 +133,8 @@ class Batches:
 
     def _take(self, split: Split, positions: Array, rows: Array, step: int | None = None) -> Batch:
         """Only training batches have a `step`."""
-        first, *rest = (_as_float(array[positions]) for array in split.inputs)
-        labels = tuple(_as_float(array[positions]) for array in split.labels)
+        first, *rest = (self._as_float(f"input{i}", array[positions]) for i, array in enumerate(split.inputs))
+        labels = tuple(self._as_float(f"label{i}", array[positions]) for i, array in enumerate(split.labels))
         if self.dataset.facts.scale != 1:
             first = first * np.float32(self.dataset.facts.scale)
         if first.ndim == 4:
@@ -152,10 +152,15 @@ class Batches:
             first = first / self._std
         return Batch((first, *rest), labels, rows)
 
+    def _as_float(self, name: str, rows: Array) -> Array:
+        """As `mx.nd.array` would have it, unless that would round an integer in any row of the data."""
+        rows = np.asarray(rows)
+        kept = rows.dtype == np.float16 or name in self.dataset.facts.large_integers
+        return rows if kept else rows.astype(np.float32, copy=False)
 
-def _as_float(array: Array) -> Array:
-    """As `mx.nd.array` would have it, unless that would round an integer."""
-    array = np.asarray(array)
-    if array.dtype == np.float16 or (array.dtype.kind in "iu" and np.abs(array).max() > 1 << 24):
-        return array
-    return array.astype(np.float32, copy=False)
+    def whole_numbered_inputs(self) -> list[int]:
+        """The inputs that could be indices in every batch."""
+        facts = self.dataset.facts
+        rescaled = facts.scale != 1 or self.image_size or self._mean is not None or self._std is not None
+        numbers = range(1 if rescaled else 0, len(self.dataset.train.inputs))
+        return [number for number in numbers if f"input{number}" not in facts.fractional]

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import math
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
@@ -11,11 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.errors import UserError
+from bench.errors import Unfinished, UserError
 
 Array = NDArray[Any]
 _RESERVE_BYTES = 64 << 20
 _CHUNK_VALUES = 1 << 22
+_EXACT_IN_FLOAT32 = 1 << 24
 
 
 @dataclass
@@ -36,6 +38,10 @@ class Facts:
     """The iterator's own."""
     exhausted: bool = False
     """The iterator's next epoch gave no batches."""
+    fractional: list[str] = field(default_factory=list)
+    """The arrays, such as `input0`, that hold a value which is no whole number."""
+    large_integers: list[str] = field(default_factory=list)
+    """The integer arrays that hold a value which float32 would round."""
 
 
 @dataclass(frozen=True)
@@ -107,8 +113,11 @@ class Writer:
         """Refuse at once what will not fit."""
         free = shutil.disk_usage(self.folder).free
         if size + _RESERVE_BYTES > free:
-            cause = f"decoding needs {size / 1e6:,.0f} MB more, and {self.folder.parent} has {free / 1e6:,.0f} MB free"
-            raise UserError(self.place, cause, "Use fewer rows, or point TMPDIR at a larger disk.")
+            raise Unfinished(
+                f"The temporary folder is too full to decode {self.place}: that needs "
+                f"{math.ceil((size + _RESERVE_BYTES) / 1e6):,} MB, and {self.folder.parent} has {free // 10**6:,} MB "
+                "free. Point TMPDIR at a larger disk, or use fewer rows."
+            )
 
     def _append(self, split: str, name: str, array: Array) -> None:
         if array.dtype.kind not in "biuf":
@@ -124,17 +133,32 @@ class Writer:
         if array.shape[1:] != expected or 0 in expected:
             cause = f"{split} row {column['shape'][0]} of {name} has shape {array.shape[1:]}, after rows of {expected}"
             raise UserError(self.place, cause, "Every row must have the same, non-empty shape.")
-        if not np.can_cast(array.dtype, column["dtype"], "same_kind"):
-            raise UserError(self.place, f"{name} changes from {np.dtype(column['dtype'])} to {array.dtype}")
+        if (widened := _holding_both(np.dtype(column["dtype"]), array.dtype)) != column["dtype"]:
+            self.rewrite(split, name, lambda rows: rows.astype(widened))
+        self._note_values(name, array)
         with (self.folder / file).open("ab") as stream:
             stream.write(np.ascontiguousarray(array, column["dtype"]).data)
         column["shape"][0] += len(array)
+
+    def _note_values(self, name: str, array: Array) -> None:
+        """So that every batch of an array gets one dtype, whichever rows it holds."""
+        facts = self.facts
+        if array.dtype.kind == "f" and name not in facts.fractional and (array != np.round(array)).any():
+            facts.fractional.append(name)
+        large = array.dtype.kind in "iu" and max(int(array.max()), -int(array.min())) > _EXACT_IN_FLOAT32
+        if large and name not in facts.large_integers:
+            facts.large_integers.append(name)
 
     def close(self) -> None:
         if not self.rows():
             raise UserError(self.place, "there are no rows to train on")
         index = {"columns": list(self._columns.values()), "facts": asdict(self.facts)}
         (self.folder / "index.json").write_text(json.dumps(index))
+
+
+def _holding_both(first: np.dtype[Any], second: np.dtype[Any]) -> np.dtype[Any]:
+    both = np.promote_types(first, second)
+    return np.dtype(np.float32) if both == np.float64 else both
 
 
 def cached(folder: Path, place: object, fill: Callable[[Writer], None]) -> Dataset:

@@ -17,7 +17,7 @@ from bench.suite.workload import DEFAULT_BATCH_SIZE, Workload
 def cache_key(workload: Workload) -> str:
     """Equal for workloads that can share one decoded copy."""
     data = workload.data
-    source = data.model_dump_json(exclude=set(PRESENTATION_KEYS)) if data else workload.model.name
+    source = ascii(data.model_dump(exclude=set(PRESENTATION_KEYS)) if data else workload.model.name)
     if data and (data.path or workload.model.task != "classification"):
         source += f"{workload.model.task} {data.size}"  # Image files, boxes and masks are decoded at their final size.
     return hashlib.sha256(source.encode()).hexdigest()[:16]

@@ -7,14 +7,15 @@ import numpy as np
 
 from bench.diagnosis import wording
 from bench.diagnosis.tolerance import Gap, distance
-from bench.protocol.evidence import Deviation
-from bench.protocol.spec import Array, Survey
+from bench.protocol.spec import Array, Operator, Survey
 from bench.store.records import Finding
 from bench.suite.variant import Variant
 from bench.text import listing
 
 # A value sides with a claim when it lies within this share of the way from that claim to the other.
 _NEAR = 0.2
+FAULTS_IN_MXNET = ("wrong_gradient", "wrong_output")
+IN_MXNET = "The fault is in MXNet."
 
 
 @dataclass
@@ -25,10 +26,14 @@ class Hearing:
     gaps: Sequence[Gap]
     claims: tuple[Array, Array]
     variants: tuple[Variant, Variant]
-    graphs: dict[int, Array | None] = field(default_factory=dict)
+    python_changes: bool
+    """Whether the model's Python computes something else from one call to the next."""
+    graphs: dict[int, Array] = field(default_factory=dict)
     """Through the graph of each side that has one."""
-    python: Array | None = None
-    python_again: Array | None = None
+    exact: Array | None = None
+    """Through the model's Python; or if that changes, through a graph."""
+    same_model: bool = True
+    """False if the Python of the two sides differs, as their `env` can make it."""
     slope: float | None = None
     """The numerical derivative along `direction`."""
 
@@ -39,54 +44,68 @@ class Hearing:
         unit: Array = difference / np.linalg.norm(difference)
         return unit
 
-    def near(self, a: Array | None, b: Array | None) -> bool:
-        if a is None or b is None:
-            return a is b
+    def near(self, a: Array, b: Array) -> bool:
         return distance(a, b) <= _NEAR * min(self.gaps[0].size, 1e30)
 
 
 def decide(hearing: Hearing) -> dict[int, Finding]:
-    """A finding against each side that is at fault."""
-    gap = hearing.gaps[0]
+    """A finding against each side that is at fault. One against MXNet has yet to be confirmed."""
     finding = _finding(hearing.step, hearing.gaps)
-    opening = f"At step {hearing.step} {_tensor(hearing.gaps)} is {_off_by(gap)}"
-    if hearing.python is not None:
-        if ruling := _tracing(hearing, finding, opening):
+    if not hearing.same_model:
+        message = (
+            f"{finding.message} from the baseline's. In their two environments, the model's Python itself differs."
+        )
+        return {1: finding.but(message=message)}
+    if hearing.exact is not None:
+        if ruling := _tracing(hearing, hearing.exact):
             return ruling
-        if ruling := _gradient(hearing, finding, opening) or _output(hearing, finding, opening):
+        ruling = _gradient(hearing, finding) or _output(hearing, hearing.exact, finding)
+        # Imperative mode cannot be held to any one evaluation of Python that changes.
+        if ruling and not (hearing.python_changes and ruling.keys() - hearing.graphs.keys()):
             return ruling
-    message = f"{opening} from the baseline's, and nothing says which of the two is right."
-    return {1: finding.but(message=message, wrong=True)}
+    return {1: undecided(hearing.step, hearing.gaps)}
 
 
-def _tracing(hearing: Hearing, finding: Finding, opening: str) -> dict[int, Finding]:
-    """A graph is at fault as a graph if MXNet ran it faithfully, and it is not what the Python computes."""
-    changing = not hearing.near(hearing.python, hearing.python_again)
+def undecided(step: int, gaps: Sequence[Gap]) -> Finding:
+    finding = _finding(step, gaps)
+    return finding.but(message=f"{finding.message} from the baseline's, and nothing says which of the two is right.")
+
+
+def not_confirmed(finding: Finding) -> Finding:
+    sentence = "It could not be made to recur in a fresh process, so its cause is not known."
+    return finding.adding(sentence).but(cause="unknown", suggestion=None)
+
+
+def frozen(step: int, gaps: Sequence[Gap], changing: bool) -> Finding:
+    finding = _finding(step, gaps)
     reason = (
         "the model's Python changes from call to call, and tracing froze it"
         if changing
         else "the model's Python means something else when it is given Symbols"
     )
-    message = f"{opening}. The traced graph is run correctly, but {reason}."
     suggestion = (
-        "keep Python state, indexing and tests of the training mode out of hybrid_forward, or train imperatively"
+        "draw with F.random and pass other changing values in as inputs, or train imperatively"
+        if changing
+        else "keep Python state, indexing and tests of the training mode out of hybrid_forward, or train imperatively"
     )
-    ruling = {}
-    for side, graph in hearing.graphs.items():
-        graph = np.zeros_like(hearing.claims[side]) if graph is None else graph
-        # A counter may have stopped changing by now. Then the imperative claim is all that is left of what it was.
-        imperative = [hearing.claims[other] for other in (0, 1) if not hearing.variants[other].traced]
-        differs = changing or not hearing.near(graph, hearing.python)
-        if (
-            hearing.near(graph, hearing.claims[side])
-            and differs
-            and not any(hearing.near(graph, c) for c in imperative)
-        ):
-            ruling[side] = finding.but(cause="tracing", message=message, wrong=True, suggestion=suggestion)
-    return ruling
+    message = f"{finding.message}. The traced graph is run correctly, but {reason}."
+    return finding.but(cause="tracing", message=message, suggestion=suggestion)
 
 
-def _gradient(hearing: Hearing, finding: Finding, opening: str) -> dict[int, Finding]:
+def _tracing(hearing: Hearing, python: Array) -> dict[int, Finding]:
+    """A graph is at fault as a graph if MXNet ran it faithfully, and it is not what the Python computes."""
+    # A counter may have stopped changing by now. Then the imperative claim is all that is left of what it was.
+    imperative = [hearing.claims[side] for side in (0, 1) if side not in hearing.graphs]
+    return {
+        side: frozen(hearing.step, hearing.gaps, hearing.python_changes)
+        for side, graph in hearing.graphs.items()
+        if hearing.near(graph, hearing.claims[side])
+        and (hearing.python_changes or not hearing.near(graph, python))
+        and not any(hearing.near(graph, claim) for claim in imperative)
+    }
+
+
+def _gradient(hearing: Hearing, finding: Finding) -> dict[int, Finding]:
     if hearing.slope is None:
         return {}
     with np.errstate(invalid="ignore", over="ignore"):
@@ -96,52 +115,44 @@ def _gradient(hearing: Hearing, finding: Finding, opening: str) -> dict[int, Fin
     if not errors[1 - wrong] <= _NEAR * errors[wrong]:
         return {}
     message = (
-        f"{opening}. Along the disagreement a numerical derivative gives {hearing.slope:.4g}; "
-        f"{hearing.variants[1 - wrong].mode} mode gives {slopes[1 - wrong]:.4g} and this variant {slopes[wrong]:.4g}. "
-        "The fault is in MXNet."
+        f"{finding.message}. Along the disagreement a numerical derivative gives {hearing.slope:.4g}; "
+        f"{hearing.variants[1 - wrong].mode} mode gives {slopes[1 - wrong]:.4g} and this variant {slopes[wrong]:.4g}."
     )
-    return {
-        wrong: finding.but(cause="wrong_gradient", message=message, wrong=True, suggestion=_instead(hearing, wrong))
-    }
+    return {wrong: finding.but(cause="wrong_gradient", message=message, suggestion=_instead(hearing, wrong))}
 
 
-def _output(hearing: Hearing, finding: Finding, opening: str) -> dict[int, Finding]:
+def _output(hearing: Hearing, exact: Array, finding: Finding) -> dict[int, Finding]:
     """Also for a gradient that is not the loss's derivative by design, as behind a stop_gradient."""
-    right = [side for side in (0, 1) if hearing.near(hearing.python, hearing.claims[side])]
+    right = [side for side in (0, 1) if hearing.near(exact, hearing.claims[side])]
     if len(right) != 1:
         return {}
     wrong = 1 - right[0]
     message = (
-        f"{opening}. A float64 evaluation, one operator at a time, sides with {hearing.variants[right[0]].mode} mode. "
-        "The fault is in MXNet."
+        f"{finding.message}. A float64 evaluation, one operator at a time, "
+        f"sides with {hearing.variants[right[0]].mode} mode."
     )
     cause = "wrong_gradient" if finding.phase == "backward" else "wrong_output"
-    return {wrong: finding.but(cause=cause, message=message, wrong=True, suggestion=_instead(hearing, wrong))}
+    return {wrong: finding.but(cause=cause, message=message, suggestion=_instead(hearing, wrong))}
 
 
 def _instead(hearing: Hearing, wrong: int) -> str:
-    return f"train in {hearing.variants[1 - wrong].mode} mode, or write that operator in terms of others"
+    return f"train in {hearing.variants[1 - wrong].mode} mode"
 
 
 def half_precision(step: int, gaps: Sequence[Gap]) -> Finding:
-    message = (
-        f"At step {step} {_tensor(gaps)} is {_off_by(gaps[0])}, far more than rounding to float16 explains. "
-        "The same mode is right in float32."
-    )
+    finding = _finding(step, gaps)
+    message = f"{finding.message}, far more than rounding to float16 explains. The same mode is right in float32."
     suggestion = "look for values too small or too close together for float16, or train in float32"
-    return _finding(step, gaps).but(cause="half_precision", message=message, wrong=True, suggestion=suggestion)
+    layer = finding.parameter and wording.layer_of(finding.parameter)
+    return finding.but(cause="half_precision", message=message, layer=layer, suggestion=suggestion)
 
 
-def located(finding: Finding, deviation: Deviation | None) -> Finding:
-    if not deviation:
+def located(finding: Finding, parting: Operator | None) -> Finding:
+    """That is where the difference shows. The Python that makes it may lie before, so no operator is blamed."""
+    if not parting:
         return finding
-    named = wording.operator(deviation.operator, deviation.site)
-    sentence = f"The first operator to deviate is {named}" if deviation.observed else f"It is used by {named}"
-    if deviation.summed > 1:
-        sentence += f", into which {deviation.summed} gradients are summed"
-    site = deviation.site
-    message = f"{finding.message} {sentence}."
-    return finding.but(message=message, operator=deviation.operator, layer=site.layer, source=site.source)
+    sentence = f"The two are first seen to part at {wording.operator(parting.name, parting.site)}."
+    return finding.adding(sentence).but(layer=parting.site.layer, source=parting.site.source)
 
 
 def per_rank_note(survey: Survey) -> str | None:
@@ -155,10 +166,11 @@ def per_rank_note(survey: Survey) -> str | None:
 
 
 def _finding(step: int, gaps: Sequence[Gap]) -> Finding:
+    """What was seen, as the opening of a sentence."""
     gap = gaps[0]
     parameter = gap.name if gap.field in ("gradients", "statistics", "updated") else None
-    layer = parameter and wording.layer_of(parameter)
-    return Finding(cause="unknown", message="", step=step, phase=gap.phase, parameter=parameter, layer=layer)
+    message = f"At step {step} {_tensor(gaps)} is {_off_by(gap)}"
+    return Finding(cause="unknown", message=message, step=step, phase=gap.phase, parameter=parameter, wrong=True)
 
 
 def _tensor(gaps: Sequence[Gap]) -> str:

@@ -1,10 +1,11 @@
 """Explains a run that raised, crashed, hung or ran out of memory."""
 
 import re
-from pathlib import Path
 
-from bench.diagnosis import wording
-from bench.protocol.evidence import Failure, Site
+from bench.diagnosis import interfaces, wording
+from bench.protocol import frames
+from bench.protocol.evidence import Failure
+from bench.protocol.spec import Operator, Site
 from bench.store.records import Finding
 
 SENT_FROM_OUTSIDE = ("SIGKILL", "SIGTERM")
@@ -12,12 +13,17 @@ _MIXED_TYPES = re.compile(
     r"uniform type|[Tt]ype inconsistent|expected b?float\d+, got b?float\d+|data type do not match|type_flag_ ==|"
     r"[Ii]ncompatible attr.*(float|int)\d+"
 )
-_STACK_LINE = re.compile(r'File "(?!.*/(?:mxnet|bench|python3\.\d+(?!/site-packages))/)([^"<]+)", line (\d+)')
-_IN_MXNET = re.compile(r'Current thread[^\n]*\n\s*File "[^"]*/mxnet/')
+_FRAME = re.compile(r'^\s*File "(.*)", line (\d+)', re.MULTILINE)
 
 
-def explain(failure: Failure, model_is_valid: bool) -> Finding:
-    """`model_is_valid`: some other way of running the model got past this point."""
+def explain(
+    failure: Failure, model_is_valid: bool, recurs: bool = True, graph: tuple[Operator, ...] | Failure | None = None
+) -> Finding:
+    """`model_is_valid`: some other way of running the model got past this point. `recurs`: a replay failed too.
+
+    `graph` is what came of running the traced graph one operator at a time: the operators that had to broadcast, or
+    its failure.
+    """
     where = " ".join(filter(None, [f"at step {failure.step}" * (failure.step is not None), _during(failure.phase)]))
     source = failure.source or _source(failure.detail)
     what = f"{failure.message.rstrip('.')}{f' ({source})' if source else ''}."
@@ -40,20 +46,19 @@ def explain(failure: Failure, model_is_valid: bool) -> Finding:
     if failure.status == "out_of_memory":
         message = f"It ran out of memory{f' {where}' if where else ''}: {what}"
         return finding.but(message=message, suggestion="use a smaller batch or model")
+    if failure.signal in SENT_FROM_OUTSIDE and not recurs:
+        return finding.adding("That signal is usually sent from outside.")
+    if isinstance(graph, tuple) and graph:
+        return interfaces.does_not_broadcast(finding, graph)
     if _MIXED_TYPES.search(failure.message):
         named = wording.operator(failure.operator, Site(failure.layer)) if failure.operator else "An operator"
         message = f"{named} was given mixed types {where}: {what}"
         return finding.but(cause="dtype_mismatch", message=message, suggestion="give its operands one dtype")
     if failure.origin == "tracing" and model_is_valid:
-        suggestion = "a Symbol has no shape or values, so use operators in their place, such as reshape((0, -1))"
-        return finding.but(
-            cause="tracing", message=f"The model's Python fails when it is traced: {what}", suggestion=suggestion
-        )
-    # With no Python frame of its own, the thread that crashed is one of MXNet's workers.
-    native = failure.signal not in (None, *SENT_FROM_OUTSIDE) and (
-        "Current thread" not in failure.detail or bool(_IN_MXNET.search(failure.detail))
-    )
-    if model_is_valid and (native or failure.origin == "mxnet"):
+        return interfaces.fails_when_traced(finding, failure, what)
+    if isinstance(graph, Failure) and graph.origin == "mxnet":
+        return interfaces.graph_is_invalid(finding.but(operator=None), what)
+    if model_is_valid and recurs and (_crashed_in_mxnet(failure) or failure.origin == "mxnet"):
         message = f"MXNet failed{f' {where}' if where else ''} on a model that runs another way: {what}"
         return finding.but(cause="engine_failure", message=message, suggestion="use a variant that runs it")
     if failure.status == "timeout":
@@ -67,6 +72,13 @@ def _during(phase: str | None) -> str:
     return names.get(phase, f"in the {phase} pass") if phase else ""
 
 
+def _crashed_in_mxnet(failure: Failure) -> bool:
+    if failure.signal in (None, *SENT_FROM_OUTSIDE):
+        return False
+    # With no Python frame of its own, the thread that crashed is one of MXNet's workers.
+    frame = _FRAME.search(failure.detail.partition("Current thread")[2])
+    return not frame or frames.is_in_mxnet(frame[1])
+
+
 def _source(stack: str) -> str | None:
-    line = _STACK_LINE.search(stack) if "most recent call first" in stack else None
-    return f"{Path(line[1]).name}:{line[2]}" if line else None
+    return frames.source_line(_FRAME.findall(stack)) if "most recent call first" in stack else None

@@ -8,7 +8,7 @@ from functools import cached_property
 from bench.diagnosis import blame as blaming
 from bench.diagnosis import disagreements, growth, wording
 from bench.diagnosis.blame import Blame
-from bench.protocol.evidence import BadInput, Deviation, Incident, Node, Tape
+from bench.protocol.evidence import BadInput, Incident, Node, Tape
 from bench.protocol.spec import RunSpec
 from bench.store.records import Finding
 from bench.text import listing
@@ -27,10 +27,9 @@ class Case:
     norms: list[dict[str, float]] = field(default_factory=list)
     outliers: list[BadInput] = field(default_factory=list)
     tape: Tape | None = None
-    deviation: Deviation | None = None
+    recurs_from_its_weights: bool = False
+    """Whether the bad step is bad again in a fresh process. It is tried only if the tape is clean."""
     sound_in_float32: bool = False
-    float32_fails_too: bool = False
-    """At some step of the same match."""
     limit: str = ""
 
     @property
@@ -38,7 +37,7 @@ class Case:
         return blaming.find(self.tape, self.incident) if self.tape else None
 
     @property
-    def engine_at_fault(self) -> bool:
+    def finite_when_unrolled(self) -> bool:
         """The variant's loss or gradient is bad, and one operator at a time neither is."""
         return bool(self.tape and (self.incident.loss or self.incident.gradients) and not self.blame)
 
@@ -135,8 +134,6 @@ class _Reading:
         if climb := self._climb:
             message += f" The loss had been growing since step {climb.onset}."
         suggestion = "scale the values down, or train in float32"
-        if self.case.float32_fails_too:
-            suggestion = "this seed goes non-finite in float32 too, so mend that first"
         return self._finding("half_precision", message, suggestion=suggestion, onset_step=climb and climb.onset)
 
     @cached_property
@@ -176,10 +173,12 @@ class _Reading:
 
     def own_cause(self) -> Finding:
         blame, incident, at = self.blame, self.incident, f"At step {self.step} {self._what_happened}"
-        if self.case.engine_at_fault:
+        if self.case.finite_when_unrolled:
+            message = f"{at}, although the same step taken one operator at a time is finite."
+            if not self.case.recurs_from_its_weights:
+                return self._finding("unknown", f"{message} So is that step in a fresh process.", layer=None)
             cause = "wrong_output" if incident.loss else "wrong_gradient"
-            message = f"{at}, although the same step taken one operator at a time is finite. The fault is in MXNet."
-            return disagreements.located(self._finding(cause, message, wrong=True), self.case.deviation)
+            return self._finding(cause, f"{message} {disagreements.IN_MXNET}", wrong=True, layer=None)
         if blame and blame.phase == "backward":
             return self._singular_gradient(at)
         if blame and blame.phase == "state":

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from bench.diagnosis.disagreements import FAULTS_IN_MXNET
+from bench.diagnosis.failures import SENT_FROM_OUTSIDE
+from bench.protocol.evidence import Failure
 from bench.protocol.spec import RunSpec
 from bench.store.records import Finding
 from bench.suite.component import Optimizer
@@ -20,10 +23,11 @@ class Remedy:
     """Remedies of one ladder grow stronger in turn, and are tried only until one works."""
 
 
-def candidates(finding: Finding, spec: RunSpec) -> list[Remedy]:
-    failed = finding.cause == "unknown" and ("MXNetError" in finding.message or "died of SIG" in finding.message)
-    if finding.cause in ("wrong_gradient", "wrong_output", "engine_failure") or failed:
-        return _engine_switches(finding, spec)
+def candidates(finding: Finding, spec: RunSpec, failure: Failure | None = None) -> list[Remedy]:
+    """`failure` is what ended the run, if anything did."""
+    in_native_code = failure and (failure.origin == "mxnet" or failure.signal not in (None, *SENT_FROM_OUTSIDE))
+    if finding.cause in (*FAULTS_IN_MXNET, "engine_failure") or (finding.cause == "unknown" and in_native_code):
+        return _copied_outputs(spec) + _engine_switches(finding, spec)
     if finding.cause == "divergence":
         return _lower_rates(spec)
     if finding.cause == "half_precision":
@@ -33,6 +37,13 @@ def candidates(finding: Finding, spec: RunSpec) -> list[Remedy]:
     if finding.cause == "optimizer":
         return _other_optimizer(spec)
     return []
+
+
+def _copied_outputs(spec: RunSpec) -> list[Remedy]:
+    if not spec.survey.returns_a_variable or spec.variant.mode not in ("hybridized", "static"):
+        return []
+    text = "pass each parameter or input that the network returns unchanged through F.identity"
+    return [Remedy(text, spec.but(copied_outputs=True))]
 
 
 def _engine_switches(finding: Finding, spec: RunSpec) -> list[Remedy]:

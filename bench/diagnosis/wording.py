@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from bench.protocol.evidence import Site, Summary
+from bench.protocol.evidence import Summary
+from bench.protocol.spec import Site
 from bench.text import listing
 
 MEND_THE_ROW = "mend or drop that row (rows count from 0, below any header)"

@@ -4,20 +4,25 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
+from contextlib import suppress
 
 import mxnet as mx
+import numpy as np
+
+
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version(), "mxnet": mx.__version__, "numpy": np.__version__}
+    for package in ("matchbench", "gluoncv", "ray", "horovod"):
+        with suppress(importlib.metadata.PackageNotFoundError):
+            found[package] = importlib.metadata.version(package)
+    features = mx.runtime.Features()
+    found["mxnet_build"] = " ".join(name for name in ("CUDA", "CUDNN", "NCCL", "MKLDNN") if features.is_enabled(name))
+    return found
 
 
 def describe() -> dict[str, str]:
     """Versions, and under `gpu_problem` and `horovod_problem` the reason why either cannot be used."""
-    facts = {"python": platform.python_version(), "mxnet": mx.__version__}
-    for package in ("matchbench", "numpy", "gluoncv", "ray", "horovod"):
-        try:
-            facts[package] = importlib.metadata.version(package)
-        except importlib.metadata.PackageNotFoundError:
-            continue
-    features = mx.runtime.Features()
-    facts["mxnet_build"] = " ".join(name for name in ("CUDA", "CUDNN", "NCCL", "MKLDNN") if features.is_enabled(name))
+    facts, features = versions(), mx.runtime.Features()
     gpu = os.environ.get("CUDA_VISIBLE_DEVICES") != ""
     problems = {"gpu_problem": _gpu_problem(features.is_enabled("CUDA")), "horovod_problem": _horovod_problem(gpu)}
     return facts | {key: problem for key, problem in problems.items() if problem}

@@ -1,6 +1,8 @@
 """Exceptions as plain data. A pickled MXNetError would make its receiver import MXNet."""
 
+import errno
 import re
+import sys
 import traceback
 
 import mxnet as mx
@@ -8,11 +10,24 @@ import mxnet as mx
 from bench.data.batches import EmptyEpoch
 from bench.engine import sites
 from bench.engine.tracing import TracingFailed
-from bench.errors import UserError
+from bench.errors import Unfinished, UserError
 from bench.protocol.evidence import Failure
+from bench.protocol.frames import source_line
 from bench.protocol.node import Breadcrumb
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|Failed to allocate|bad_alloc|ALLOC_FAILED|Cannot allocate memory", re.I)
+_callback_errors: list[BaseException] = []
+
+
+def keep_callback_errors() -> None:
+    """MXNet prints the exception of a CustomOp or an autograd.Function, and raises one of its own that says nothing."""
+
+    def print_and_keep(*words: object) -> None:
+        print(*words)
+        if error := sys.exception():
+            _callback_errors.append(error)
+
+    mx.operator.print = mx.autograd.print = print_and_keep
 
 
 def describe(error: BaseException, breadcrumb: Breadcrumb) -> Failure:
@@ -20,8 +35,10 @@ def describe(error: BaseException, breadcrumb: Breadcrumb) -> Failure:
     tracing = isinstance(error, TracingFailed)
     if tracing and error.__cause__:
         error = error.__cause__
+    if _callback_errors and _is_native(error):
+        error = _callback_errors[0]
     frames = traceback.extract_tb(error.__traceback__)
-    source = sites.source_line((frame.filename, frame.lineno) for frame in reversed(frames))
+    source = source_line((frame.filename, frame.lineno) for frame in reversed(frames))
     detail = "".join(traceback.format_exception(error))
     message = _headline(error)
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
@@ -30,22 +47,25 @@ def describe(error: BaseException, breadcrumb: Breadcrumb) -> Failure:
         return Failure("error", str(error), "", step, "input", "empty_epoch")
     if isinstance(error, UserError):
         return Failure("error", str(error), "", step, phase, "data")
+    if isinstance(error, Unfinished) or (isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)):
+        return Failure("error", str(error), "", step, phase, "machine")
     if tracing:
         return Failure("error", message, detail, step, phase, "tracing", source)
-    # Binding a Module wraps MXNet's error in a RuntimeError.
-    native = isinstance(error, mx.MXNetError) or isinstance(error.__context__, mx.MXNetError)
-    if not native:
+    # An operator that a callback misuses is the model's own affair.
+    if not _is_native(error) or _callback_errors:
         return Failure("error", message, detail, step, phase, "other", source)
-    if (node := re.search(r"Error in operator (\w+)", message)) and node[1] in sites.operator_of_node:
-        site = sites.of_node(node[1])
-        return Failure(
-            "error", message, detail, step, phase, "mxnet", site.source, sites.operator_of_node[node[1]], site.layer
-        )
+    if (node := re.search(r"Error in operator (\w+)", message)) and (made := sites.named(node[1])):
+        return Failure("error", message, detail, step, phase, "mxnet", made.site.source, made.name, made.site.layer)
     # The functions of mx.nd are generated from text, and each is named after its operator.
     operator = next((frame.name for frame in reversed(frames) if frame.filename == "<string>"), None)
     if any(frame.name == "has_overflow" for frame in frames) and "data type" in message:
         operator = "multi_all_finite"  # The loss scaler's one operator fails only when its result is read.
     return Failure("error", message, detail, step, phase, "mxnet", source, operator)
+
+
+def _is_native(error: BaseException) -> bool:
+    """Binding a Module wraps MXNet's error in a RuntimeError, and deferred initialization in a ValueError."""
+    return isinstance(error, mx.MXNetError) or isinstance(error.__context__, mx.MXNetError)
 
 
 def _headline(error: BaseException) -> str:

@@ -28,6 +28,15 @@ class Graph:
     def has_control_flow(self) -> bool:
         return any("subgraphs" in node for node in self.nodes)
 
+    @property
+    def returns_a_variable(self) -> bool:
+        return any(self.nodes[head[0]]["op"] == "null" for head in self.heads)
+
+    def structure(self) -> list[Any]:
+        """Equal for two graphs that compute the same thing in the same way, whatever their nodes are called."""
+        variables = [node["name"] for node in self.nodes if node["op"] == "null"]
+        return [variables, self.heads, _structure(self.nodes)]
+
     def calls(self) -> Iterator[Call]:
         """Each operator, with the names of the nodes that feed it as its inputs."""
         for node in self.nodes:
@@ -67,7 +76,7 @@ class Graph:
         present = set(self.symbol.list_arguments())
         known = {name: dtype for name, dtype in input_dtypes.items() if name in present}
         dtypes = self.symbol.get_internals().infer_type_partial(**known)[1]
-        return mx.sym.Group(self.splice({}, operators.chain(rules, operators.compose), dtypes))
+        return mx.sym.Group(self.splice({}, operators.chain(rules), dtypes))
 
     def _known(self, feed: dict[str, Any], attribute: str) -> dict[str, Any]:
         return {name: getattr(feed[name], attribute) for name in self.symbol.list_arguments()}
@@ -94,6 +103,18 @@ class Graph:
             )
             values.extend(call(made, len(values)))
         return [values[first[head[0]] + head[1]] for head in self.heads]
+
+
+def _structure(nodes: list[dict[str, Any]]) -> list[Any]:
+    return [
+        (
+            node["op"],
+            node.get("attrs"),
+            node["inputs"],
+            [_structure(each["nodes"]) for each in node.get("subgraphs", ())],
+        )
+        for node in nodes
+    ]
 
 
 def _dimensions(node: dict[str, Any]) -> list[str]:

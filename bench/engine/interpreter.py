@@ -18,6 +18,8 @@ from multiprocessing.reduction import recvfds
 from pathlib import Path
 from typing import NoReturn
 
+from bench import system
+from bench.protocol.evidence import Failure
 from bench.protocol.node import Breadcrumb, NodePaths
 
 _PR_SET_PDEATHSIG = 1
@@ -52,15 +54,17 @@ def main(descriptor: int) -> None:
     os._exit(0)
 
 
-def _preload(zoo: bool) -> str | None:
-    """Import what the runs will need. The reply is None, or why that failed."""
+def _preload(zoo: bool | None) -> str | None:
+    """Import what the runs will need, or with None nothing. The reply is None, or why that failed."""
+    if zoo is None:
+        return None
     try:
         importlib.import_module("bench.engine.server")
         if zoo:
             importlib.import_module("bench.engine.zoo").gluoncv()
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         traceback.print_exc()
-        return f"{type(error).__name__}: {error}"
+        return f"MXNet cannot be imported: {system.explain(f'{type(error).__name__}: {error}')}"
     # A collection in a child would otherwise walk, and so copy, everything imported.
     gc.freeze()
     return None
@@ -85,6 +89,10 @@ def _child(connection: Connection, paths: NodePaths, log: Path) -> NoReturn:
         with log.open("ab") as stream:
             os.dup2(stream.fileno(), 1)
             os.dup2(stream.fileno(), 2)
+        if problem := _preload(zoo=False):
+            connection.recv()
+            connection.send(Failure("error", problem, phase="build"))
+            connection.recv()
         from bench.engine.server import Server
 
         # MXNet's own handlers turn a crash into a plain exit, which loses the signal.

@@ -109,7 +109,7 @@ def build(workload: Workload, module: ModuleType | None, dataset: Dataset, paths
             task = tasks.create(workload.model, dataset.facts.classes or 1, dataset.train.inputs[0].shape[-1])
             net = task.net
         elif workload.model.is_file:
-            net = mx.sym.load(str(paths.local(workload.model.name)))
+            net = mx.sym.load_json(paths.local(workload.model.name).read_text())
         else:
             net = zoo.build(workload.model, output_width(workload, dataset))
         head, implied = None, task.loss if task else None

@@ -13,7 +13,7 @@ from typing import Any
 
 import mxnet as mx
 import numpy as np
-from mxnet.base import _LIB, c_str, check_call, py_str
+from mxnet.base import _LIB, MXNetError, c_str, check_call, py_str
 from mxnet.ndarray import register as nd_register
 from mxnet.symbol import register as symbol_register
 
@@ -99,7 +99,7 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
-def chain(rules: Sequence[Rule], last: Proceed) -> Proceed:
+def chain(rules: Sequence[Rule], last: Proceed = compose) -> Proceed:
     """The first rule sees a call first."""
     for rule in reversed(rules):
         last = partial(_apply, rule, last)
@@ -150,3 +150,22 @@ def applying(rule: Rule) -> Iterator[None]:
 
 def cast(value: Any, dtype: str, proceed: Proceed) -> Any:
     return proceed(Call("Cast", [value], {"dtype": dtype}))[0]
+
+
+def in_float64(call: Call, proceed: Proceed) -> list[Any]:
+    """Imperative only. An operator with no float64 kernel falls back to float32."""
+
+    def attempt(dtype: str) -> list[Any]:
+        inputs = [
+            cast(x, dtype, proceed) if np.dtype(x.dtype).kind == "f" and x.dtype != np.dtype(dtype) else x
+            for x in call.inputs
+        ]
+        outputs = proceed(call.but(inputs=inputs, dtypes=[np.dtype(x.dtype) for x in inputs]))
+        for output in outputs:
+            output.wait_to_read()
+        return outputs
+
+    try:
+        return attempt("float64")
+    except MXNetError:
+        return attempt("float32")

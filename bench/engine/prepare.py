@@ -1,6 +1,7 @@
 """Prepares a match: learns the model's shapes and operators, and draws the weights that every run starts from."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import mxnet as mx
@@ -9,15 +10,15 @@ from mxnet.gluon.parameter import DeferredInitializationError
 
 from bench.data import decode
 from bench.data.batches import Batches
-from bench.engine import devices, fitting, model, operators, rules, sources, starting_weights
+from bench.data.dataset import Dataset
+from bench.engine import devices, fitting, model, operators, rules, sources, starting_weights, symbols
 from bench.engine.loop import why_each_step_is_checked
 from bench.engine.model import Parts
 from bench.engine.operators import Call, Proceed
-from bench.engine.symbols import GraphBlock
 from bench.engine.tracing import Trace, TracingFailed, flatten
 from bench.errors import UserError
 from bench.protocol.node import NodePaths
-from bench.protocol.requests import Prepare
+from bench.protocol.requests import FirstCall, Prepare
 from bench.protocol.spec import Survey
 from bench.suite.workload import DEFAULT_BATCH_SIZE
 
@@ -26,11 +27,7 @@ _RESHAPES = {"Reshape", "Cast", "Flatten", "squeeze", "expand_dims"}
 
 def prepare(request: Prepare, paths: NodePaths) -> Survey:
     workload, context = request.workload, devices.context(request.device)
-    module = model.import_model_file(workload, paths)
-    dataset = sources.obtain(workload, module, request.seed, paths)
-    model.seed_everything(request.seed)
-    parts = model.build(workload, module, dataset, paths)
-    batch_size = workload.batch_size or dataset.facts.batch_size or DEFAULT_BATCH_SIZE
+    parts, dataset, batch_size = _build(request, paths)
     image_size = decode.image_size(workload, dataset)
     notes = list(dataset.facts.notes)
     if reason := why_each_step_is_checked(parts, workload):
@@ -45,9 +42,11 @@ def prepare(request: Prepare, paths: NodePaths) -> Survey:
     batch = batches[0]
     inputs, labels = ([devices.to_device(x, context) for x in side] for side in (batch.inputs, batch.labels))
 
+    symbols.refuse_unfed_inputs(parts.net, inputs, Path(workload.model.name).name)
     start = starting_weights.StartingWeights(parts, workload, context)
     if request.device.kind == "cpu":
         operators.install(rules.half_kernels)
+    deferred = any(parameter._deferred_init for parameter in parts.parameters().values())
     with context:
         layout = parts.task.layout(inputs[0]) if parts.task else {}
         inputs, labels = parts.encode(inputs, labels, layout)
@@ -70,13 +69,52 @@ def prepare(request: Prepare, paths: NodePaths) -> Survey:
         classes=classes,
         class_axis=-1 if axis is None else axis,
         has_graph=isinstance(parts.net, gluon.HybridBlock),
-        needs_graph=isinstance(parts.net, GraphBlock) and parts.net.graph.has_control_flow,
+        needs_graph=isinstance(parts.net, symbols.GraphBlock) and parts.net.graph.has_control_flow,
         draws=any(map(rules.is_random, calls)),
         looks_up=any(call.op in rules.LOOKUPS for call in calls),
+        deferred=deferred,
+        returns_a_variable=workload.model.is_python and _returns_a_variable(parts, inputs),
         statistics=tuple({name: None for call in calls for name in _moving_statistics(call) if name in weights}),
         layout=layout,
         notes=tuple(notes),
     )
+
+
+def first_call(request: FirstCall, paths: NodePaths) -> None:
+    """The runs are given every shape, so they never show that MXNet cannot infer one through the graph."""
+    workload, context = request.workload, devices.context(request.device)
+    parts, dataset, batch_size = _build(request, paths)
+    batch = Batches(dataset, workload, request.seed, batch_size, decode.image_size(workload, dataset))[0]
+    inputs, labels = ([devices.to_device(x, context) for x in side] for side in (batch.inputs, batch.labels))
+    starting_weights.StartingWeights(parts, workload, context)
+    if request.device.kind == "cpu":
+        operators.install(rules.half_kernels)
+    for hybridized in (False, True) if request.called_before else (True,):
+        for block in (parts.net, parts.loss):
+            if isinstance(block, gluon.Block):
+                block.hybridize(hybridized)
+        with context, autograd.record():
+            parts.loss(*parts.loss_arguments(parts.net(*parts.net_arguments(inputs)), labels))
+    mx.nd.waitall()
+
+
+def _build(request: Prepare | FirstCall, paths: NodePaths) -> tuple[Parts, Dataset, int]:
+    """The model, its data and its batch size."""
+    workload = request.workload
+    module = model.import_model_file(workload, paths)
+    dataset = sources.obtain(workload, module, request.seed, paths)
+    model.seed_everything(request.seed)
+    parts = model.build(workload, module, dataset, paths)
+    return parts, dataset, workload.batch_size or dataset.facts.batch_size or DEFAULT_BATCH_SIZE
+
+
+def _returns_a_variable(parts: Parts, inputs: list[Any]) -> bool:
+    try:
+        with autograd.record():
+            hybrid = isinstance(parts.net, gluon.HybridBlock)
+            return hybrid and Trace.of(parts.net, parts.net_arguments(inputs)).graph.returns_a_variable
+    except TracingFailed:
+        return False
 
 
 def _from_forward_pass(parts: Parts, inputs: list[Any], labels: list[Any]) -> tuple[list[Call], Sequence[int]]:

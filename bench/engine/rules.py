@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-from mxnet.base import MXNetError
 
-from bench.engine.operators import Call, Proceed, Rule, cast
-from bench.protocol.spec import RunSpec
+from bench.engine import isolation, sites
+from bench.engine.operators import Call, Proceed, Rule, cast, in_float64
+from bench.protocol.spec import BROADCASTING_FORMS, Operator, RunSpec
 
 BATCH_NORMS = {"BatchNorm", "BatchNorm_v1", "_contrib_SyncBatchNorm", "_contrib_BatchNormWithReLU"}
 LOOKUPS = {"Embedding", "take", "one_hot", "gather_nd", "_contrib_SparseEmbedding"}
@@ -22,13 +22,23 @@ _NO_HALF_KERNEL = {
 
 
 def for_run(spec: RunSpec) -> list[Rule]:
-    wanted: dict[Rule, bool] = {
+    wanted: dict[Rule, object] = {
+        broadcasting(spec.broadcast): spec.broadcast,
         no_draws: spec.no_draws,
         no_batch_statistics: spec.no_batch_statistics,
         no_casts: spec.no_casts,
         half_kernels: spec.emulated,
+        isolation.shielding(spec.shielded): spec.shielded,
+        isolation.isolating(spec.isolated): spec.isolated,
     }
     return [rule for rule, on in wanted.items() if on]
+
+
+def broadcasting(chosen: frozenset[Operator]) -> Rule:
+    def rule(call: Call, proceed: Proceed) -> list[Any]:
+        return proceed(call.but(op=BROADCASTING_FORMS[call.op]) if sites.operator_of(call) in chosen else call)
+
+    return rule
 
 
 def half_kernels(call: Call, proceed: Proceed) -> list[Any]:
@@ -103,23 +113,9 @@ def no_casts(call: Call, proceed: Proceed) -> list[Any]:
 
 
 def float64(call: Call, proceed: Proceed) -> list[Any]:
-    """Imperative only. An operator with no float64 kernel falls back to float32."""
+    """Imperative only."""
     if call.out is not None or (call.run and not call.node):
         return proceed(call)
     if call.op == "Cast" and call.attrs["dtype"] in ("float16", "float32"):
         call = call.setting(dtype="float64")
-
-    def attempt(dtype: str) -> list[Any]:
-        inputs = [
-            cast(x, dtype, proceed) if np.dtype(x.dtype).kind == "f" and x.dtype != np.dtype(dtype) else x
-            for x in call.inputs
-        ]
-        outputs = proceed(call.but(inputs=inputs, dtypes=[np.dtype(x.dtype) for x in inputs]))
-        for output in outputs:
-            output.wait_to_read()
-        return outputs
-
-    try:
-        return attempt("float64")
-    except MXNetError:
-        return attempt("float32")
+    return in_float64(call, proceed)

@@ -7,7 +7,7 @@ import mxnet as mx
 import numpy as np
 
 from bench.data.batches import Batch, Batches
-from bench.engine import devices, distributed, model, modes, operators, precision, rules, sites, sources
+from bench.engine import describe, devices, distributed, model, modes, operators, precision, rules, sites, sources
 from bench.engine.modes.base import Staged
 from bench.protocol.evidence import Started
 from bench.protocol.node import Breadcrumb, NodePaths
@@ -37,7 +37,7 @@ class Run:
         if spec.variant.amp:
             precision.start_amp(spec, self.parts.net)
         loaded = self._load()
-        self._as_indices = [spec.survey.looks_up and (x == np.round(x)).all() for x in self.batches[0].inputs]
+        self._as_indices = self.batches.whole_numbered_inputs() if spec.survey.looks_up else []
         first = self.stage(self.batches[0])
         for rule in reversed(rules.for_run(spec)):
             operators.install(rule)
@@ -47,7 +47,8 @@ class Run:
         self.mode.bind(first)
         mx.nd.waitall()
         seconds = time.perf_counter() - started
-        self.started = Started(hash_weights(loaded or devices.to_host(self.mode.weights())), seconds)
+        weights_hash = hash_weights(loaded or devices.to_host(self.mode.weights()))
+        self.started = Started(weights_hash, seconds, describe.versions() if spec.variant.env else {})
         # Each rank draws its own dropout masks, as it would in any Horovod job.
         model.seed_everything((spec.seed + 1_000_003 * spec.rank.index) % 2**31)
 
@@ -71,8 +72,8 @@ class Run:
             batch = batch.shard(self.spec.rank.index, variant.workers)
         cast = variant.dtype if variant.dtype == "float16" or self.spec.no_casts else None
         inputs = [
-            devices.to_device(x, self.context, cast if x.dtype.kind == "f" and not indices else None)
-            for x, indices in zip(batch.inputs, self._as_indices, strict=True)
+            devices.to_device(x, self.context, cast if x.dtype.kind == "f" and number not in self._as_indices else None)
+            for number, x in enumerate(batch.inputs)
         ]
         labels = [devices.to_device(y, self.context) for y in batch.labels]
         return Staged(*self.parts.encode(inputs, labels, self.spec.survey.layout), batch.rows)

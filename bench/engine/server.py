@@ -8,10 +8,10 @@ from typing import Any
 from bench.engine import devices, distributed, failures
 from bench.engine.describe import describe
 from bench.engine.finish import finish
-from bench.engine.instruments import inspect, locate, probe, referee
+from bench.engine.instruments import inspect, locate, probe, referee, retrace
 from bench.engine.loop import Loop
 from bench.engine.memory import OwnMemory
-from bench.engine.prepare import prepare
+from bench.engine.prepare import first_call, prepare
 from bench.engine.run import Run
 from bench.protocol import requests
 from bench.protocol.node import Breadcrumb, NodePaths
@@ -23,6 +23,7 @@ class Server:
 
     def __init__(self, paths: NodePaths, breadcrumb: Breadcrumb) -> None:
         self.paths, self.breadcrumb = paths, breadcrumb
+        failures.keep_callback_errors()
 
     def serve(self, connection: Connection) -> None:
         while True:
@@ -38,12 +39,15 @@ class Server:
             connection.send(reply)
 
     def answer(self, request: Any) -> Any:
-        self.breadcrumb.leave(None, "build" if isinstance(request, requests.Prepare | requests.Start) else None)
+        builds = isinstance(request, requests.Prepare | requests.FirstCall | requests.Start)
+        self.breadcrumb.leave(None, "build" if builds else None)
         match request:
             case requests.Describe():
                 return describe()
             case requests.Prepare():
                 return prepare(request, self.paths)
+            case requests.FirstCall():
+                return first_call(request, self.paths)
             case requests.OpenRendezvous(address):
                 return distributed.open_rendezvous(address)
             case requests.Start(spec):
@@ -55,7 +59,8 @@ class Server:
                 with self.memory.working():
                     return self.loop.train(request)
             case requests.GetWeights():
-                return devices.to_host(self.loop.mode.weights())
+                initial, weights = self.loop.run.spec.survey.weights, devices.to_host(self.loop.mode.weights())
+                return {name: array.astype(initial[name].dtype) for name, array in weights.items()}
             case requests.Finish():
                 return finish(self.loop, self.memory.peak_mb)
             case requests.Probe():
@@ -66,4 +71,10 @@ class Server:
                 return inspect.inspect(self.loop.run, request)
             case requests.Locate():
                 return locate.locate(self.loop.run, request)
+            case requests.ListOperators():
+                return locate.list_operators(self.loop.run, request)
+            case requests.Retrace():
+                return retrace.first_changed_call(self.loop.run, request)
+            case requests.RunGraph():
+                return retrace.operators_that_must_broadcast(self.loop.run)
         raise TypeError(f"unknown request {request!r}")

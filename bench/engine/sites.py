@@ -1,34 +1,17 @@
 """Which block and which line of the model made an operator."""
 
 import sys
-from collections.abc import Iterable
-from pathlib import Path
 from types import FrameType
 from typing import Any
 
 import mxnet as mx
 from mxnet.symbol import register
 
-import bench
 from bench.engine import operators
-from bench.protocol.evidence import Site
+from bench.protocol.frames import source_line
+from bench.protocol.spec import Operator, Site
 
-_MACHINERY = (
-    *(f"{Path(module.__file__ or '').parent}/" for module in (mx, bench)),
-    f"{Path(sys.base_prefix)}/lib",
-    "<",
-)
-_of_node: dict[str, Site] = {}
-operator_of_node: dict[str, str] = {}
-
-
-def source_line(frames: Iterable[tuple[str, int | None]]) -> str | None:
-    """The first of these files and lines that belongs to the model."""
-    for file, line in frames:
-        library = "-packages/" in file and not file.startswith(_MACHINERY[:2])
-        if library or not (file.startswith(_MACHINERY) or file == ""):
-            return f"{Path(file).name}:{line}"
-    return None
+_of_node: dict[str, Operator] = {}
 
 
 def here() -> Site:
@@ -42,9 +25,16 @@ def here() -> Site:
     return Site(layer, source_line((frame.f_code.co_filename, frame.f_lineno) for frame in frames))
 
 
-def of_node(name: str) -> Site:
-    site = _of_node.get(name, Site())
-    return Site(site.layer or name, site.source)
+def named(node: str) -> Operator | None:
+    """The operator of a graph node, if this process made the node."""
+    return _of_node.get(node)
+
+
+def operator_of(call: operators.Call) -> Operator:
+    if not call.node:
+        return Operator(call.op, here())
+    made = named(call.node)
+    return Operator(call.op, made.site if made else Site(call.node))
 
 
 def remember_symbols() -> None:
@@ -52,7 +42,8 @@ def remember_symbols() -> None:
     create = register._symbol_creator
 
     def remembering(handle: int, args: Any, kwargs: Any, keys: Any, values: Any, name: str, *rest: Any) -> Any:
-        _of_node[name], operator_of_node[name] = here(), operators.name_of(handle)
+        site = here()
+        _of_node[name] = Operator(operators.name_of(handle), Site(site.layer or name, site.source))
         return create(handle, args, kwargs, keys, values, name, *rest)
 
     register._symbol_creator = remembering

@@ -65,7 +65,7 @@ class StartingWeights:
         """Take what the file has. Fine-tuning replaces layers, so what does not fit is reported, not refused."""
         file = self._workload.params or ""
         try:
-            stored = mx.nd.load(str(paths.local(file)))
+            stored = mx.nd.load_frombuffer(paths.local(file).read_bytes())
         except mx.MXNetError:
             raise UserError(file, "not a .params file, or a damaged one") from None
         if not isinstance(stored, dict):

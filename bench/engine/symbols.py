@@ -1,5 +1,7 @@
 """A hand-written or exported Symbol as a block, so that every mode has one kind of model to train."""
 
+import re
+from contextlib import suppress
 from typing import Any
 
 import mxnet as mx
@@ -23,6 +25,7 @@ _BY_SUFFIX = {
     "zeros": ("bias", "beta", "moving_mean", "running_mean", "state", "state_cell"),
     "ones": ("gamma", "moving_var", "running_var"),
 }
+_LABEL = re.compile(r"labels?\d*$", re.IGNORECASE)
 
 
 def without_head(symbol: Any, place: object) -> tuple[Any, str | None, Any]:
@@ -89,6 +92,33 @@ class GraphBlock(gluon.HybridBlock):  # type: ignore[misc]
         kept = {name for call in self.graph.calls() if call.op in BATCH_NORMS for name in call.inputs[1:]}
         for name, parameter in self._reg_params.items():
             parameter.cast("float32" if name in kept else dtype)
+
+
+def refuse_unfed_inputs(net: Any, inputs: list[Any], place: object) -> None:
+    """In a graph, a label or a mask is a variable like any weight, and would be drawn at random and trained."""
+    if isinstance(net, GraphBlock):
+        symbol, fed = net.graph.symbol, net.input_names
+    elif isinstance(net, gluon.SymbolBlock):
+        symbol, fed = net._cached_graph[1], [variable.name for variable in net._cached_graph[0]]
+    else:
+        return
+
+    def shapes(batches: int) -> list[Any]:
+        given = {name: (batches * len(x), *x.shape[1:]) for name, x in zip(fed, inputs, strict=False)}
+        with suppress(mx.MXNetError):  # Such as a graph with a fixed batch size.
+            return list(symbol.infer_shape_partial(**given)[0])
+        return [None] * len(symbol.list_arguments())
+
+    for name, shape, doubled in zip(symbol.list_arguments(), shapes(1), shapes(2), strict=True):
+        per_row = shape and doubled and shape != doubled and not name.endswith(_BY_SUFFIX["zeros"])
+        if name not in fed and (per_row or _LABEL.search(name)):
+            what = "has a value for each row of the batch" if per_row else "is named as a label"
+            cause = f"the symbol's variable {name!r} {what}, so it is no weight, and the data has nothing to feed it"
+            fix = (
+                "Return the output that the loss is computed from, and define loss(). "
+                "Or name the inputs data0, data1 and so on, and return each of them from data()."
+            )
+            raise UserError(place, cause, fix)
 
 
 def convert_to_amp(block: Any, lists: dict[str, Any]) -> None:

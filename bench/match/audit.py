@@ -1,55 +1,37 @@
 """Holds every variant against the baseline from identical state.
 
 The first steps are taken in fresh processes, as training took them. The later ones are taken in the processes that
-trained, whose Python has lived through the whole run.
+trained, whose Python has lived through the whole run. A step that gives cause for doubt is taken in fresh processes
+that have trained up to it.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 
-from bench.diagnosis import disagreements, failures, remedies
-from bench.match import referee
-from bench.match.budget import Budget
+from bench.diagnosis import disagreements, failures, parting
+from bench.match.budget import Budget, OutOfTime
+from bench.match.comparer import Comparer, Side, Steps, switches
 from bench.match.launcher import Launcher
-from bench.match.remedy import try_remedies
+from bench.match.rulings import Rulings
 from bench.match.run import Run
 from bench.match.series import Comparison, Party, Series
-from bench.match.team import Failed
+from bench.match.tracing import TracingChecks
 from bench.match.turns import FIRST_AUDITED_STEPS
-from bench.protocol.spec import Arrays, RunSpec
+from bench.protocol.evidence import Failure
+from bench.protocol.spec import Arrays
 from bench.store.records import Finding
-
-_FIRST_LOSS_SCALE = 2.0**16
-
-
-@dataclass(frozen=True)
-class _Side:
-    spec: RunSpec
-    loss_scale: float | None = None
-    before_step: int | None = None
-    """Where its own run went non-finite. That step and the later ones are the diagnosis's."""
-
-    @classmethod
-    def of(cls, run: Run) -> "_Side":
-        # Its scaler halved at each of the first skips. Starting there saves the audit from repeating them.
-        halvings = sum(index == step for index, step in enumerate(run.skipped))
-        scale = max(1.0, _FIRST_LOSS_SCALE / 2 ** min(halvings, 16)) if run.spec.variant.amp else None
-        return cls(run.spec, scale, run.incident.step if run.incident else None)
-
-    def in_float32(self) -> "_Side":
-        return _Side(self.spec.but(variant=self.spec.variant.in_float32()), None, self.before_step)
-
-    @property
-    def key(self) -> str:
-        spec = self.spec
-        return f"{spec.variant.model_dump_json()} {spec.no_draws} {spec.no_batch_statistics}"
 
 
 class Audit:
-    def __init__(self, launcher: Launcher, baseline: Run, states: dict[int, Arrays], budget: Budget) -> None:
-        self.launcher, self.baseline, self.states, self.budget = launcher, baseline, states, budget
-        self._series: dict[tuple[str, bool], Series] = {}
-        self._rulings: dict[tuple[str, str], dict[int, Finding]] = {}
+    def __init__(
+        self, launcher: Launcher, baseline: Run, states: dict[int, Arrays], budget: Budget, tracing: TracingChecks
+    ) -> None:
+        self.baseline, self.states, self.budget, self.tracing = baseline, states, budget, tracing
+        self._comparer = Comparer(launcher, states, tracing)
+        self._rulings = Rulings(self._comparer, budget, tracing)
+        self._first = Steps(tuple(step for step in sorted(states) if step < FIRST_AUDITED_STEPS))
+        self._all = Steps(tuple(sorted(states)), predict=True)
+        self._telling_steps: list[int] = []
+        """The doubtful steps at which some variant did disagree."""
 
     def judge(self, runs: Sequence[Run]) -> list[Finding]:
         task = self.baseline.spec.workload.model.task
@@ -66,6 +48,8 @@ class Audit:
         findings: dict[str, Finding] = {}
         for run in sorted(others, key=lambda run: run.spec.variant.half):
             findings = self._judge(run, later.get(run.name)) | findings
+        if all(run.spec.variant.traced for run in (self.baseline, *others)):
+            findings = self._against_its_python() | findings
         if (wrong := findings.get(self.baseline.name)) and wrong.wrong:
             # What agrees with a wrong baseline is as wrong.
             findings = {run.name: wrong for run in others if run.agreement in ("identical", "close")} | findings
@@ -76,17 +60,20 @@ class Audit:
         states = {step: weights for step, weights in self.states.items() if step >= FIRST_AUDITED_STEPS}
         series = None
         for run in others:
-            as_trained = not _switches(baseline.spec, run.spec)
+            as_trained = not switches(baseline.spec, run.spec)
             if as_trained and states and run.team and run.team.alive and baseline.team and baseline.team.alive:
                 series = series or Series(
                     Party(baseline.spec, baseline.team),
                     states,
-                    _Side.of(baseline).loss_scale,
+                    Side.of(baseline).loss_scale,
                     update=False,
                     predict=True,
+                    steady=baseline.spec.variant.traced or self.tracing.changed_call(baseline.spec) is None,
                 )
-                side = _Side.of(run)
+                side = Side.of(run)
                 found[run.name] = series.compare(Party(run.spec, run.team), side.loss_scale, side.before_step)
+                if found[run.name].disagreement and run.spec.survey.draws:
+                    del found[run.name]  # That may only mean other draws. Fresh processes can switch them off.
             if run.name not in found or not found[run.name].disagreement:
                 run.close()
         if not any(comparison.disagreement for comparison in found.values()):
@@ -94,97 +81,68 @@ class Audit:
         return found
 
     def _judge(self, run: Run, later: Comparison | None) -> dict[str, Finding]:
-        sides = _Side.of(self.baseline), _Side.of(run)
-        comparison = self._compare(*sides, later)
-        run.agreement = comparison.agreement
+        sides = Side.of(self.baseline), Side.of(run)
+        steps, comparison = self._all, self._comparer.compare(*sides, self._first if later else self._all)
+        comparison = comparison.then(later) if later else comparison
         if run.spec.variant.workers != self.baseline.spec.variant.workers:
             run.note = disagreements.per_rank_note(run.spec.survey)
-        if failure := comparison.failure:
-            if failure.status in ("out_of_memory", "timeout") or failure.signal in failures.SENT_FROM_OUTSIDE:
-                run.note = f"Its audit was cut short: {failure.message}."
-            elif not run.prediction_failure:
-                finding = failures.explain(failure, model_is_valid=True)
-                return {run.name: finding.but(message=f"In the audit: {finding.message}", wrong=True)}
+        for step in self._doubtful_steps(run, comparison):
+            try:
+                with self.budget.spending():
+                    found = self._comparer.compare(*sides, Steps.around(step))
+            except OutOfTime:
+                run.note = f"It may differ from the baseline at step {step}, but `replay_seconds` left no time to look."
+                break
+            if found.disagreement:
+                comparison.close()
+                steps, comparison = Steps.around(step), found
+                self._telling_steps.append(step)
+                break
+        run.agreement = comparison.agreement
+        if comparison.failure and (finding := self._failure(run, comparison.failure, sides)):
+            return {run.name: finding}
         if not comparison.disagreement:
             return {}
-        names = self.baseline.name, run.name
-        return {names[side]: finding for side, finding in self._rule(sides, comparison).items()}
+        if not (ruling := self._rulings.rule(sides, comparison.disagreement, steps)):
+            run.agreement = "unchecked"
+            run.note = "The model's Python changes from call to call, so no step could be compared with the baseline's."
+        return {(self.baseline.name, run.name)[side]: finding for side, finding in ruling.items()}
 
-    def _compare(self, reference: _Side, other: _Side, later: Comparison | None = None) -> Comparison:
-        switches = _switches(reference.spec, other.spec)
-        comparison = self._fresh(reference, other, switches, later)
-        if comparison.disagreement and other.spec.survey.draws and "no_draws" not in switches:
-            # A graph may run two random operators in the other order, and so swap their draws.
-            comparison.disagreement.parties[1].team.close()
-            comparison = self._fresh(reference, other, switches | {"no_draws": True}, None)
-            return Comparison("close") if comparison.agreement == "identical" else comparison
-        return comparison
+    def _doubtful_steps(self, run: Run, so_far: Comparison) -> list[int]:
+        """Those that come before any disagreement found so far."""
+        if so_far.failure or so_far.agreement == "unchecked":
+            return []
+        baseline, steps = self.baseline, list(self._telling_steps)
+        if not (switches(baseline.spec, run.spec) or baseline.spec.half or run.spec.half):
+            steps.append(parting.parting_step(baseline.losses, run.losses) or 0)
+        if baseline.spec.variant.traced != run.spec.variant.traced:
+            steps.append(self.tracing.changed_call(run.spec) or 0)
+        end = min(each.incident.step if each.incident else each.step for each in (baseline, run))
+        end = min(end, so_far.disagreement.step) if so_far.disagreement else end
+        return sorted({step for step in steps if FIRST_AUDITED_STEPS <= step < end})
 
-    def _fresh(self, reference: _Side, other: _Side, switches: dict[str, bool], later: Comparison | None) -> Comparison:
-        """In fresh processes: the first steps, or all if the later ones have not been taken."""
-        states = {step: w for step, w in self.states.items() if later is None or step < FIRST_AUDITED_STEPS}
-        reference, other = (replace(side, spec=side.spec.but(**switches)) for side in (reference, other))
-        key = reference.key, later is None
-        try:
-            if key not in self._series or not self._series[key].reference.team.alive:
-                self._series[key] = Series(
-                    self._party(reference), states, reference.loss_scale, update=True, predict=later is None
-                )
-        except Failed:
-            return later or Comparison("unchecked")
-        try:
-            party = self._party(other)
-        except Failed as failed:
-            return Comparison("unchecked", failure=failed.failure)
-        comparison = self._series[key].compare(party, other.loss_scale, other.before_step)
-        if not comparison.disagreement:
-            party.team.close()
-        if switches and comparison.agreement == "identical":
-            comparison = Comparison("close")
-        return comparison.then(later) if later else comparison
+    def _failure(self, run: Run, failure: Failure, sides: tuple[Side, Side]) -> Finding | None:
+        """It counts against the variant only if it is the variant's own, and recurs."""
+        if failure.status in ("out_of_memory", "timeout") or failure.signal in failures.SENT_FROM_OUTSIDE:
+            run.note = f"Its audit was cut short: {failure.message}."
+            return None
+        if run.prediction_failure:
+            return None
+        again = self._comparer.compare(*sides, self._all)
+        again.close()
+        if not again.failure:
+            run.note = f"Its audit failed once, and not when it was repeated: {failure.message}."
+            return None
+        finding = failures.explain(failure, model_is_valid=True)
+        return finding.but(message=f"In the audit: {finding.message}", wrong=True)
 
-    def _party(self, side: _Side) -> Party:
-        return Party(side.spec, self.launcher.start("audit", side.spec)[0])
-
-    def _rule(self, sides: tuple[_Side, _Side], comparison: Comparison) -> dict[int, Finding]:
-        """The finding against each side that is at fault."""
-        key = sides[0].key, sides[1].key
-        disagreement = comparison.disagreement
-        assert disagreement is not None
-        if key in self._rulings:
-            return self._rulings[key]
-        if any(side.spec.variant.half for side in sides):
-            twins = sides[0].in_float32(), sides[1].in_float32()
-            known = self._rulings.get((twins[0].key, twins[1].key))
-            if known is None and (again := self._compare(*twins)).disagreement:
-                known = self._rule(twins, again)
-            half = 1 if sides[1].spec.variant.half else 0
-            ruling = known or {half: disagreements.half_precision(disagreement.step, disagreement.gaps)}
-        else:
-            ruling = referee.rule(disagreement)
-        disagreement.parties[1].team.close()
-        self._rulings[key] = {
-            index: self._remedied(found, sides[1 - index], sides[index]) for index, found in ruling.items()
-        }
-        return self._rulings[key]
-
-    def _remedied(self, finding: Finding, right: _Side, wrong: _Side) -> Finding:
-        def agrees(spec: RunSpec) -> bool:
-            comparison = self._compare(right, replace(wrong, spec=spec))
-            if comparison.disagreement:
-                comparison.disagreement.parties[1].team.close()
-            return comparison.agreement in ("identical", "close") and not comparison.failure
-
-        return try_remedies(
-            finding.but(tested=[], failed=[]), remedies.candidates(finding, wrong.spec), agrees, self.budget
-        )
-
-
-def _switches(a: RunSpec, b: RunSpec) -> dict[str, bool]:
-    """What must be off for the two to be comparable at all."""
-    split = a.variant.workers != b.variant.workers
-    wanted = {
-        "no_draws": a.survey.draws and (split or a.variant.half or b.variant.half),
-        "no_batch_statistics": split and bool(a.survey.statistics),
-    }
-    return {name: True for name, on in wanted.items() if on}
+    def _against_its_python(self) -> dict[str, Finding]:
+        """Graphs that froze the same Python agree with each other, so an imperative run is brought in."""
+        step = self.tracing.changed_call(self.baseline.spec)
+        if step is None or step >= self.baseline.step or self.baseline.spec.variant.workers > 1:
+            return {}
+        graph = Side.of(self.baseline)
+        sides, steps = (Side(graph.spec.but(variant=graph.spec.variant.plain())), graph), Steps.around(step)
+        disagreement = self._comparer.compare(*sides, steps).disagreement
+        ruling = self._rulings.rule(sides, disagreement, steps) if disagreement else {}
+        return {self.baseline.name: ruling[1]} if 1 in ruling else {}

@@ -1,21 +1,24 @@
 """One match, from its plan to its record."""
 
 import time
+import traceback
 from collections.abc import Callable, Sequence
 
 from bench.diagnosis import failures
+from bench.errors import Unfinished
 from bench.match import matching
 from bench.match.audit import Audit
 from bench.match.budget import Budget
-from bench.match.channel import Host
+from bench.match.channel import Host, SlotLost
 from bench.match.launcher import Launcher
 from bench.match.outcome import Outcome
 from bench.match.replay import Replays
 from bench.match.run import Run
 from bench.match.team import Failed
+from bench.match.tracing import TracingChecks
 from bench.match.turns import Group
 from bench.protocol.evidence import Failure, Finished
-from bench.protocol.spec import Arrays, Survey
+from bench.protocol.spec import Arrays
 from bench.store.records import Finding, MatchRecord, RunRecord
 from bench.suite.plan import MatchPlan
 
@@ -23,81 +26,129 @@ TRAINING_SHARE = 0.9
 
 
 def conduct(plan: MatchPlan, hosts: Sequence[Host], report: Callable[[float], None] = lambda share: None) -> Outcome:
-    """`report` is told what share of the match is done."""
-    launcher = Launcher(plan, hosts)
-    facts = [host.facts for host in hosts]
-    record = MatchRecord(
-        workload=plan.workload.name,
-        seed=plan.seed,
-        runs=[],
-        slots=[each.slot for each in facts],
-        versions={key: value for key, value in facts[0].versions.items() if not key.endswith("_problem")},
-        started=time.time(),
-    )
-    try:
-        try:
-            survey = launcher.prepare()
-        except Failed as failed:
-            _fail_all(record, plan, failed.failure)
-        else:
-            _Match(launcher, survey, lambda share: report(share * TRAINING_SHARE)).play(record)
-    finally:
-        launcher.close()
-    record.seconds = time.time() - record.started
-    return Outcome(record, "\n".join(launcher.logs))
+    match = Match(plan, hosts, report)
+    match.train()
+    return match.explain()
 
 
-def _fail_all(record: MatchRecord, plan: MatchPlan, failure: Failure) -> None:
-    finding = failures.explain(failure, model_is_valid=False)
-    for name in plan.variants:
-        details = {"error": failure.message, "signal": failure.signal, "traceback": failure.detail or None}
-        record.runs.append(RunRecord(variant=name, status=failure.status, **details))  # type: ignore[arg-type]
-        record.findings.append(finding.but(variant=name))
+class Match:
+    """`train` and then `explain`. The first gives the timings, which are worth saving before the second is risked."""
 
-
-class _Match:
-    def __init__(self, launcher: Launcher, survey: Survey, report: Callable[[float], None]) -> None:
-        self.launcher, self.survey, self.report = launcher, survey, report
-        self.plan = launcher.plan
+    def __init__(self, plan: MatchPlan, hosts: Sequence[Host], report: Callable[[float], None]) -> None:
+        """`report` is told what share of the match is done."""
+        self.plan, self.launcher = plan, Launcher(plan, hosts)
+        self._report = lambda share: report(share * TRAINING_SHARE)
+        facts = [host.facts for host in hosts]
+        self.record = MatchRecord(
+            workload=plan.workload.name,
+            seed=plan.seed,
+            runs=[],
+            slots=[each.slot for each in facts],
+            versions={key: value for key, value in facts[0].versions.items() if not key.endswith("_problem")},
+            started=time.time(),
+        )
         self.groups: list[Group] = []
-        self.notes = list(survey.notes)
+        self._to_explain: list[Run] = []
 
-    def play(self, record: MatchRecord) -> None:
-        started = time.monotonic()
-        runs = self._train()
-        allowed = self.plan.workload.replay_seconds
-        budget = Budget(max(120, 3 * (time.monotonic() - started)) if allowed is None else allowed)
-        if problem := matching.mismatch(runs):
-            failure = Failure("error", f"the match is void: {problem}")
-            void = [run for run in runs if run.status != "unsupported"]
-            for run in void:
-                run.failure, run.turns, run.lead_ins, run.finished = failure, [], [], Finished()
-            finding = Finding(cause="unknown", phase="input", message=f"The match is void: {problem}.")
-            record.findings = [finding.but(variant=run.name) for run in void]
+    def train(self) -> Outcome:
+        try:
+            self.survey = self.launcher.prepare()
+            self.record.notes += self.survey.notes
+            runs = self._train_in_groups()
+        except Failed as failed:
+            self._fail_all(failed.failure)
+        except BaseException:
+            self.launcher.close()
+            raise
         else:
-            record.findings = self._explain(runs, budget)
-        record.runs = [run.record() for run in runs]
-        record.notes = self.notes
+            self._take_up(runs)
+        return self._outcome()
 
-    def _explain(self, runs: list[Run], budget: Budget) -> list[Finding]:
-        baseline = _baseline(runs)
-        findings = []
-        if baseline:
-            baseline.agreement = "baseline"
-            if self.plan.workload.audit:
-                states: dict[int, Arrays] = {step: w for group in self.groups for step, w in group.states.items()}
-                findings = Audit(self.launcher, baseline, states, budget).judge(runs)
-        self.launcher.close()
-        return findings + Replays(self.launcher, runs, budget, findings).explain()
+    def explain(self) -> Outcome:
+        runs, record = self._to_explain, self.record
+        training_seconds = time.time() - record.started
+        allowed = self.plan.workload.replay_seconds
+        budget = Budget(max(120, 3 * training_seconds) if allowed is None else allowed)
+        tracing = TracingChecks(self.launcher, training_seconds)
+        try:
+            audited = self._audit(runs, budget, tracing)
+            self.launcher.close()
+            record.findings += self._diagnose(runs, budget, audited, tracing)
+        finally:
+            self.launcher.close()
+        return self._outcome()
+
+    def _outcome(self) -> Outcome:
+        self.record.runs = [run.record() for run in self._to_explain] or self.record.runs
+        self.record.seconds = time.time() - self.record.started
+        return Outcome(self.record, "\n".join(self.launcher.logs))
+
+    def _fail_all(self, failure: Failure) -> None:
+        if failure.origin == "machine":
+            raise Unfinished(failure.message)
+        finding = failures.explain(failure, model_is_valid=False)
+        for name in self.plan.variants:
+            details = {"error": failure.message, "signal": failure.signal, "traceback": failure.detail or None}
+            self.record.runs.append(RunRecord(variant=name, status=failure.status, **details))  # type: ignore[arg-type]
+            self.record.findings.append(finding.but(variant=name))
+
+    def _take_up(self, runs: list[Run]) -> None:
+        """Runs that were not given the same weights and batches show nothing, and void the match."""
+        if not (problem := matching.mismatch(runs)):
+            self._to_explain = runs
+            if baseline := _baseline(runs):
+                baseline.agreement = "baseline"
+            return
+        failure = Failure("error", f"the match is void: {problem}")
+        void = [run for run in runs if run.status != "unsupported"]
+        for run in void:
+            run.failure, run.turns, run.lead_ins, run.finished = failure, [], [], Finished()
+        finding = Finding(cause="unknown", phase="input", message=f"The match is void: {problem}.")
+        self.record.findings = [finding.but(variant=run.name) for run in void]
+        self.record.runs = [run.record() for run in runs]
+
+    def _audit(self, runs: list[Run], budget: Budget, tracing: TracingChecks) -> list[Finding]:
+        baseline = next((run for run in runs if run.agreement == "baseline"), None)
+        if not baseline or not self.plan.workload.audit:
+            return []
+        states: dict[int, Arrays] = {step: weights for group in self.groups for step, weights in group.states.items()}
+        try:
+            return Audit(self.launcher, baseline, states, budget, tracing).judge(runs)
+        except SlotLost:
+            raise
+        except Exception as error:
+            reason = self._logged("audit", error)
+        for run in runs:
+            if run is not baseline and not run.failure:
+                run.agreement, run.note = "unchecked", f"Its audit failed: {reason}."
+        return []
+
+    def _diagnose(
+        self, runs: list[Run], budget: Budget, audited: list[Finding], tracing: TracingChecks
+    ) -> list[Finding]:
+        try:
+            findings = Replays(self.launcher, runs, budget, audited, tracing).explain()
+            return findings + (tracing.first_calls(runs) if self.plan.workload.audit else [])
+        except SlotLost:
+            raise
+        except Exception as error:
+            message = f"The diagnosis failed, so the cause is not known: {self._logged('diagnosis', error)}."
+        troubled = [run for run in runs if run.status not in ("ok", "unsupported") or run.prediction_failure]
+        self.record.notes += [] if troubled else [message]
+        return audited + [Finding(cause="unknown", variant=run.name, message=message) for run in troubled]
+
+    def _logged(self, stage: str, error: Exception) -> str:
+        self.launcher.logs.append(f"== {stage} failed\n{''.join(traceback.format_exception(error))}")
+        return f"{type(error).__name__}: {error}".rstrip(": .")
 
     def _group(self, names: Sequence[str]) -> dict[str, Run]:
         self.launcher.close()
         runs = [Run(name, self.launcher.spec(self.plan.variants[name], self.survey)) for name in names]
-        self.groups.append(Group(len(self.groups), runs, self.launcher, self.report))
+        self.groups.append(Group(len(self.groups), runs, self.launcher, self._report))
         self.groups[-1].play()
         return {run.name: run for run in runs}
 
-    def _train(self) -> list[Run]:
+    def _train_in_groups(self) -> list[Run]:
         """All together; or, where they do not fit on the device together, each with the baseline, or else alone."""
         names = list(self.plan.variants)
         runs = self._group(names)
@@ -105,7 +156,7 @@ class _Match:
         alone = {name: run for name in crowded if not _crowded_out(run := self._group([name])[name])}
         if not alone:
             return list(runs.values())
-        self.notes.append("The runs did not fit on the device together, so they went in smaller groups.")
+        self.record.notes.append("The runs did not fit on the device together, so they went in smaller groups.")
         first = names[0]
         runs |= alone
         for name in names[1:] if first in alone else alone:

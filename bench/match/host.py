@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import os
-import re
 import socket
 import subprocess
 import sys
@@ -34,20 +33,24 @@ _MOST_INTERPRETERS = 6
 # Importing MXNet takes seconds, so short matches share an interpreter. It is replaced now and then, so that no
 # accident of one memory layout runs through all the seeds of a long suite.
 _LIFETIME_SECONDS = 120
+_IMPORT_SECONDS = 600
+# A short `timeout` is meant for turns, and would not see a sound import through.
+_LEAST_IMPORT_SECONDS = 30
 
 
 class _Interpreter:
-    def __init__(self, env: dict[str, str], folder: Path) -> None:
+    def __init__(self, env: dict[str, str], log: Path) -> None:
         self.born = time.monotonic()
         self.children = 0
-        self._imported: set[bool] = set()
+        self._imported: set[bool | None] = set()
+        self._log = log
         ours, theirs = socket.socketpair()
-        with theirs, (folder / "interpreter.log").open("ab") as log:
+        with theirs, log.open("wb") as stream:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "bench.engine.interpreter", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
+                stdout=stream,
+                stderr=stream,
                 env=env,
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,
@@ -68,21 +71,33 @@ class _Interpreter:
     def alive(self) -> bool:
         return self._process.poll() is None
 
-    def preload(self, zoo: bool) -> None:
-        if zoo not in self._imported and (problem := self._ask("import", zoo)):
-            raise Unfinished(f"MXNet cannot be imported on {socket.gethostname()}: {system.explain(problem)}")
+    def preload(self, zoo: bool | None, seconds: float) -> Failure | None:
+        """Import MXNet, with or without the zoo. With None, only see that the interpreter has started."""
+        if zoo in self._imported:
+            return None
+        try:
+            self._control.send(("import", zoo))
+            if not self._control.poll(seconds):
+                return self._failure("timeout", f"importing MXNet took more than {seconds:g} s (`timeout`)")
+            if problem := self._control.recv():
+                return self._failure("error", problem)
+        except (EOFError, OSError):
+            return self._failure("crashed", "Python or MXNet died as it started")
         self._imported.add(zoo)
+        return None
 
-    def fork(self, paths: NodePaths, log: Path) -> Process:
-        ours, theirs = socket.socketpair()
-        log.touch()
-        process = Process(0, Connection(ours.detach()), log, self._reap)
-        with theirs:
-            process.pid = self._ask("fork", paths, log, descriptor=theirs.fileno())
+    def _failure(self, status: Any, message: str) -> Failure:
+        if not self.children:
+            self._process.kill()
+            self._process.wait()
+        return Failure(status, message, self._log.read_text(errors="replace")[-4000:], phase="build")
+
+    def fork(self, paths: NodePaths, log: Path, channel: socket.socket) -> int:
+        pid = int(self._ask("fork", paths, log, descriptor=channel.fileno()))
         self.children += 1
-        return process
+        return pid
 
-    def _reap(self, pid: int) -> int:
+    def reap(self, pid: int) -> int:
         self.children -= 1
         return int(self._ask("end", pid))
 
@@ -121,13 +136,12 @@ class LocalHost:
 
     def _describe(self) -> dict[str, str]:
         process = self.spawn({}, zoo=False)
-        process.send(Describe(), Limits(600))
+        process.send(Describe(), Limits(_IMPORT_SECONDS))
         while not (reply := process.poll(1)):
             pass
-        log = process.close().log
+        process.close()
         if isinstance(reply[0], Failure):
-            problem = re.findall(r"^\w*Error: .*", log, re.MULTILINE) or [reply[0].message]
-            raise Unfinished(f"MXNet cannot be imported on {socket.gethostname()}: {system.explain(problem[-1])}")
+            raise Unfinished(f"On {socket.gethostname()}, {reply[0].message}")
         return dict(reply[0])
 
     def spawn(self, env: dict[str, str], zoo: bool) -> Process:
@@ -135,11 +149,22 @@ class LocalHost:
         interpreter = self._interpreters.pop(key, None)
         if not interpreter or not interpreter.alive:
             self._retire([name for name, kept in self._interpreters.items() if not kept.children][:-_MOST_INTERPRETERS])
-            interpreter = _Interpreter(self._env | env, self._folder)
+            interpreter = _Interpreter(self._env | env, self._folder / f"interpreter-{next(self._numbers)}.log")
         self._interpreters[key] = interpreter
-        if self._preload:
-            interpreter.preload(zoo)
-        return interpreter.fork(self.paths, self._folder / f"{next(self._numbers)}.log")
+        log = self._folder / f"{next(self._numbers)}.log"
+        log.touch()
+        ours, theirs = socket.socketpair()
+
+        def start(limits: Limits) -> int | Failure:
+            seconds = max(limits.seconds, _LEAST_IMPORT_SECONDS) if env else _IMPORT_SECONDS
+            with theirs:
+                failure = interpreter.preload(zoo if self._preload else None, seconds)
+                if failure and not env:
+                    # That is the installation's fault. With an `env` it is the variant's, and the others go on.
+                    raise Unfinished(f"On {socket.gethostname()}, {failure.message}")
+                return failure or interpreter.fork(self.paths, log, theirs)
+
+        return Process(start, Connection(ours.detach()), log, interpreter.reap)
 
     def between_matches(self) -> None:
         """Drop the interpreters that are old, and any that a broken match left runs in."""

@@ -17,7 +17,7 @@ class Launcher:
         self.logs: list[str] = []
         self._teams: list[Team] = []
 
-    def _team(self, label: str, variant: Variant) -> Team:
+    def team(self, label: str, variant: Variant) -> Team:
         workload = self.plan.workload
         # On a GPU a process may rightly wait idle for its kernels. Horovod's own thread never quite sleeps.
         stall = workload.stall_timeout if self.hosts[0].facts.device.kind == "cpu" else None
@@ -40,11 +40,11 @@ class Launcher:
         for from_graph in (False, True):
             request = Prepare(self.plan.workload, self.plan.seed, self.hosts[0].facts.device, from_graph)
             try:
-                with self._team("prepare", Variant()) as team:
+                with self.team("prepare", Variant()) as team:
                     return team.ask(request)
             except Failed as failed:
                 failures.append(failed)
-                if failed.failure.origin in ("data", "empty_epoch") or failed.failure.status == "timeout":
+                if failed.failure.origin in ("data", "empty_epoch", "machine") or failed.failure.status == "timeout":
                     break
         raise failures[0]
 
@@ -65,7 +65,7 @@ class Launcher:
         return Failure("unsupported", reason) if reason else None
 
     def start(self, label: str, spec: RunSpec) -> tuple[Team, Started]:
-        team = self._team(label, spec.variant)
+        team = self.team(label, spec.variant)
         if spec.variant.workers == 1:
             return team, team.ask(Start(spec))
         facts = [host.facts for host in self.hosts[: spec.variant.workers]]
@@ -76,7 +76,7 @@ class Launcher:
             [Start(spec.but(rank=rank, device=each.device)) for rank, each in zip(ranks, facts, strict=True)]
         )
         hashes = dict.fromkeys(reply.weights_hash for reply in replies)
-        return team, Started("+".join(hashes), max(reply.seconds for reply in replies))
+        return team, Started("+".join(hashes), max(reply.seconds for reply in replies), replies[0].versions)
 
     def close(self) -> None:
         for team in self._teams:

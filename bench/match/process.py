@@ -22,14 +22,24 @@ _LAST_SHARE_OF_MEMORY = 0.03
 
 
 class Process:
-    def __init__(self, pid: int, connection: Connection, log: Path, reap: Callable[[int], int]) -> None:
-        self.pid, self._connection, self._log, self._reap = pid, connection, log, reap
+    def __init__(
+        self, start: Callable[[Limits], int | Failure], connection: Connection, log: Path, reap: Callable[[int], int]
+    ) -> None:
+        """`start` is called at the first request. It gives the process's id, or the reason why there is none."""
+        self._start, self._connection, self._log, self._reap = start, connection, log, reap
+        self.pid = 0
+        self._failed_start: Failure | None = None
         self._breadcrumb = Breadcrumb(log.with_suffix(".crumb"))
         self._exit_code: int | None = None
         self._peak_mb: float | None = None
         self._oom_kills = _oom_kills()
 
     def send(self, request: Any, limits: Limits) -> None:
+        if not self.pid:
+            if isinstance(started := self._start(limits), Failure):
+                self._failed_start = started
+                return
+            self.pid = started
         self._limits = limits
         self._sent = time.monotonic()
         self._busy: tuple[float, float] | None = None
@@ -38,6 +48,8 @@ class Process:
             self._connection.send(request)
 
     def poll(self, seconds: float) -> tuple[Any] | None:
+        if self._failed_start:
+            return (self._failed_start,)
         try:
             if self._connection.poll(min(seconds, _WATCH_SECONDS)):
                 reply = self._connection.recv()
@@ -50,8 +62,12 @@ class Process:
     def pause(self) -> None:
         self._signal(signal.SIGSTOP)
 
+    @property
+    def _running(self) -> bool:
+        return bool(self.pid) and self._exit_code is None
+
     def remains(self) -> Remains:
-        if self._exit_code is None:
+        if self._running:
             with contextlib.suppress(OSError):
                 if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self.pid}/status").read_text()):
                     self._peak_mb = int(peak[1]) / 1024
@@ -66,13 +82,13 @@ class Process:
         return Remains(log, self._peak_mb)
 
     def _end(self) -> int:
-        if self._exit_code is None:
+        if self._running:
             self.remains()
             self._exit_code = self._reap(self.pid)
-        return self._exit_code
+        return self._exit_code or 0
 
     def _signal(self, number: int) -> None:
-        if self._exit_code is None:
+        if self._running:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.pid, number)
 

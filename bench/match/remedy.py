@@ -1,4 +1,4 @@
-"""Tries remedies, and records which a replay confirmed."""
+"""Tries remedies. One counts as tested only if the fault recurs without it and goes with it."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,8 +10,22 @@ from bench.store.records import Finding
 
 
 def try_remedies(
-    finding: Finding, remedies: Sequence[Remedy], is_clean: Callable[[RunSpec], bool], budget: Budget
+    finding: Finding,
+    spec: RunSpec,
+    remedies: Sequence[Remedy],
+    is_clean: Callable[[RunSpec], bool],
+    budget: Budget,
+    rounds: int = 1,
 ) -> Finding:
+    """`spec` is the run as it went wrong. A fault that may come and go needs more `rounds` of without and with."""
+
+    def trial(spec: RunSpec) -> bool:
+        try:
+            with budget.spending():
+                return is_clean(spec)
+        except Failed:
+            return False
+
     tested: list[str] = []
     failed: list[str] = []
     untried = []
@@ -20,10 +34,11 @@ def try_remedies(
         if remedy.ladder and remedy.ladder in cured:
             continue
         try:
-            with budget.spending():
-                clean = is_clean(remedy.spec)
-        except Failed:
-            clean = False
+            for _ in range(rounds):
+                if not (clean := trial(remedy.spec)):
+                    break
+                if (rounds > 1 or not tested) and trial(spec):
+                    return finding.adding("No remedy could be tested, since the fault does not recur every time.")
         except OutOfTime:
             untried.append(remedy.text)
             continue

@@ -3,44 +3,81 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from bench.diagnosis import blame, failures, incidents, remedies, symptoms, tolerance
+from bench.diagnosis import (
+    blame,
+    disagreements,
+    failures,
+    float32,
+    incidents,
+    interfaces,
+    remedies,
+    symptoms,
+    tolerance,
+)
 from bench.diagnosis.incidents import Case
 from bench.match.budget import Budget, OutOfTime
+from bench.match.isolation import OperatorSearch
 from bench.match.launcher import Launcher
 from bench.match.remedy import try_remedies
 from bench.match.run import Run
 from bench.match.team import Failed, Team
-from bench.protocol.evidence import Progress
-from bench.protocol.requests import Finish, Inspect, Locate, Probe, Train
+from bench.match.tracing import TracingChecks
+from bench.protocol.evidence import Failure, Progress, Tape
+from bench.protocol.requests import Finish, Inspect, ListOperators, Probe, Train
 from bench.protocol.spec import Arrays, RunSpec
 from bench.store.records import Finding
 
 _CHUNK_SECONDS = 0.5
+# A native crash often depends on what happens to lie in memory, so one clean run with a remedy proves little.
+_ROUNDS_FOR_A_CRASH = 3
 
 
 class Replays:
-    def __init__(self, launcher: Launcher, runs: Sequence[Run], budget: Budget, audited: Sequence[Finding]) -> None:
-        self.launcher, self.runs, self.budget = launcher, runs, budget
+    def __init__(
+        self,
+        launcher: Launcher,
+        runs: Sequence[Run],
+        budget: Budget,
+        audited: Sequence[Finding],
+        tracing: TracingChecks,
+    ) -> None:
+        self.launcher, self.runs, self.budget, self.tracing = launcher, runs, budget, tracing
         self.audited = {finding.variant: finding for finding in audited}
+        self._search = OperatorSearch(budget)
+        self._incidents: dict[str, Finding] = {}
+        self._float32_twin: Run | None = None
 
     def explain(self) -> list[Finding]:
-        """Every fault is explained before any remedy is tried, in case the time runs out."""
+        """The audit's findings, then the replays'. Every fault is explained before any remedy is tried."""
         found = [(run, finding) for run in self.runs for finding in self._findings(run)]
-        return [self._remedied(run, finding).but(variant=run.name) for run, finding in found]
+        found = [(run, self._beside_float32(run, finding)) for run, finding in found]
+        audited = []
+        for run in self.runs:
+            if finding := self.audited.get(run.name):
+                reconsidered = self._beside_float32(run, finding)
+                if reconsidered.cause == finding.cause or not run.incident:
+                    audited.append(reconsidered)
+        return audited + [self._remedied(run, finding).but(variant=run.name) for run, finding in found]
 
     def _findings(self, run: Run) -> Iterator[Finding]:
         if run.incident:
             yield self._incident(run)
         if run.failure and run.status != "unsupported":
-            yield self._failure(run)
+            yield self._failure(run, run.failure)
         if run.prediction_failure:
-            others_predict = any(other.sound and not other.prediction_failure for other in self.runs)
-            yield failures.explain(run.prediction_failure, others_predict).but(wrong=others_predict)
+            others_predict = any(other.sound and not other.prediction_failure for other in self._peers(run))
+            yield self._failure(run, run.prediction_failure, others_predict).but(wrong=others_predict)
         observed = symptoms.Observed(
             run.step, run.incident, run.bad_inputs, run.bad_metrics, run.skipped, run.loss_scale, run.finished
         )
         yield from symptoms.findings(observed)
+
+    def _peers(self, run: Run) -> list[Run]:
+        """The other runs of the same model. An `env` that is not for MXNet may make it another."""
+        env = run.spec.variant.plain().env
+        return [other for other in self.runs if other is not run and other.spec.variant.plain().env == env]
 
     def _steps(
         self, team: Team, run: Run, until: int, stepwise: bool = False, watch: bool = False
@@ -58,18 +95,23 @@ class Replays:
     def _incident(self, run: Run) -> Finding:
         assert run.incident is not None
         case = Case(run.spec, run.incident, run.losses, run.bad_inputs, None if run.failure else run.finite)
-        case.float32_fails_too = any(other.incident and not other.spec.half for other in self.runs)
+        weights = None
         try:
             with self.budget.spending():
-                self._gather(run, case)
+                weights = self._gather(run, case)
         except OutOfTime:
             case.limit = f"The replay's time ({self.budget.seconds:g} s, `replay_seconds`) ran out."
         except Failed as failed:
             case.limit = f"The replay stopped short: {failed.failure.message}."
         run.incident = case.incident
-        return incidents.explain(case, self.audited.get(run.name))
+        finding = incidents.explain(case, self.audited.get(run.name))
+        if weights and finding.cause in disagreements.FAULTS_IN_MXNET:
+            finding = self._operator_to_blame(finding, run.spec, case.incident.step, weights)
+        self._incidents[run.name] = finding
+        return finding
 
-    def _gather(self, run: Run, case: Case) -> None:
+    def _gather(self, run: Run, case: Case) -> Arrays | None:
+        """Fills in the case. Returns the weights from before the bad step, if the replay met it."""
         weights = None
         with self.launcher.start(f"replay of {run.name}", run.spec)[0] as team:
             for progress in self._steps(team, run, case.incident.step + 1, watch=True):
@@ -80,54 +122,108 @@ class Replays:
                     break
             if not weights:
                 case.limit = "A replay from the same seed came out clean, so the fault is not deterministic."
-                return
+                return None
             step = case.incident.step
-            if run.spec.survey.draws:
-                # The step's draws are spent. Only a run brought to just before it will make them again.
-                with self.launcher.start(f"replay of {run.name}", run.spec)[0] as again:
-                    list(self._steps(again, run, step, stepwise=True))
-                    tapes = again.ask_each(Inspect(step, None))
-            else:
-                tapes = team.ask_each(Inspect(step, weights))
-            rank = next((rank for rank, tape in enumerate(tapes) if blame.find(tape, case.incident)), None)
-            case.tape = tapes[rank or 0]
-            if len(tapes) > 1 and rank is not None:
-                case.incident = replace(case.incident, rank=rank)
-            if case.engine_at_fault and len(tapes) == 1 and not run.spec.survey.draws:
-                with suppress(Failed):
-                    phase = "forward" if case.incident.loss else "backward"
-                    case.deviation = team.ask(Locate(step, weights, phase, parameters=case.incident.gradients))
+            tapes = [] if run.spec.survey.draws else team.ask_each(Inspect(step, weights))
+        if not any(blame.find(tape, case.incident) for tape in tapes) and (not tapes or not run.spec.variant.traced):
+            tapes = self._first_taking(run, step)
+        rank = next((rank for rank, tape in enumerate(tapes) if blame.find(tape, case.incident)), None)
+        case.tape = tapes[rank or 0]
+        if len(tapes) > 1 and rank is not None:
+            case.incident = replace(case.incident, rank=rank)
         if run.spec.half:
-            case.sound_in_float32 = self._sound_in_float32(run.spec, step, weights)
+            twin = run.spec.but(variant=run.spec.variant.in_float32(), no_casts=run.spec.survey.half)
+            case.sound_in_float32 = self._is_finite(twin, step, weights)
+        if case.finite_when_unrolled:
+            case.recurs_from_its_weights = not self._is_finite(run.spec, step, weights, update=False)
+        return weights
 
-    def _sound_in_float32(self, spec: RunSpec, step: int, weights: Arrays) -> bool:
-        twin = spec.but(variant=spec.variant.in_float32(), no_casts=spec.survey.half)
-        with self.launcher.start("replay in float32", twin)[0] as team:
-            return tolerance.is_finite(team.ask(Probe(step, weights, update=True)))
+    def _first_taking(self, run: Run, step: int) -> list[Tape]:
+        """A step that is taken again has other draws, and other Python state. So a run is brought to just before it."""
+        with self.launcher.start(f"replay of {run.name}", run.spec)[0] as team:
+            list(self._steps(team, run, step, stepwise=True))
+            return team.ask_each(Inspect(step, None))
 
-    def _failure(self, run: Run) -> Finding:
-        failure = run.failure
-        assert failure is not None
-        remark = ""
-        if failure.phase is None and failure.status in ("error", "crashed"):
-            # It failed somewhere within a turn. One phase at a time shows where.
+    def _is_finite(self, spec: RunSpec, step: int, weights: Arrays, update: bool = True) -> bool:
+        with self.launcher.start("replay of one step", spec)[0] as team:
+            return tolerance.is_finite(team.ask(Probe(step, weights, update)))
+
+    def _operator_to_blame(self, finding: Finding, spec: RunSpec, step: int, weights: Arrays) -> Finding:
+        def shows(spec: RunSpec) -> bool | None:
+            with suppress(Failed):
+                return not self._is_finite(spec, step, weights, update=False)
+            return None
+
+        if spec.variant.workers == 1:
+            with suppress(Failed), self.launcher.start("replay of one step", spec)[0] as team:
+                team.ask(Probe(step, weights))
+                return self._search.blame(finding, spec, team.ask(ListOperators(step, weights, "backward")), shows)
+        return finding
+
+    def _beside_float32(self, run: Run, finding: Finding) -> Finding:
+        if finding.cause != "half_precision":
+            return finding
+        twins = [other for other in self._peers(run) if not other.spec.half and not other.failure]
+        twins = [twin for twin in twins if twin.spec.batch_size == run.spec.batch_size] or self._train_in_float32(run)
+        return float32.reconsidered(finding, [float32.Float32Run(t.losses, self._incidents.get(t.name)) for t in twins])
+
+    def _train_in_float32(self, run: Run) -> list[Run]:
+        """For a match that has no float32 run. It is empty if that cannot be done."""
+        if not self._float32_twin:
+            spec = run.spec.but(variant=run.spec.variant.in_float32(), no_casts=run.spec.survey.half)
+            twin = self._float32_twin = Run(f"{run.name} in float32", spec)
+            with suppress(OutOfTime), self.budget.spending():
+                twin.start(self.launcher)
+                while twin.training and twin.sound:
+                    self.budget.check()
+                    twin.train(max(1, min(50, int(_CHUNK_SECONDS / run.step_seconds))))
+            twin.close()
+            if twin.incident:
+                self._incident(twin)
+        twin = self._float32_twin
+        return [twin] if twin.incident or not (twin.failure or twin.training) else []
+
+    def _failure(self, run: Run, failure: Failure, model_is_valid: bool | None = None) -> Finding:
+        recurs, remark = False, ""
+        # The model's own exception needs no replay, unless it came somewhere within a turn.
+        if failure.status == "crashed" or (
+            failure.status == "error" and (failure.origin == "mxnet" or not failure.phase)
+        ):
             try:
-                with self.budget.spending(), self.launcher.start(f"replay of {run.name}", run.spec)[0] as team:
-                    list(self._steps(team, run, run.spec.survey.steps, stepwise=True))
-                remark = " A replay from the same seed came out clean, so the fault is not deterministic."
-            except Failed as failed:
-                failure = failed.failure if failed.failure.status == failure.status else failure
+                again = self._fails_again(run, stepwise=True) or self._fails_again(run, stepwise=False)
+                if again and (recurs := again.status == failure.status) and not failure.phase:
+                    failure = again
+                if not recurs:
+                    remark = "It did not recur in a replay from the same seed, so its cause is not known."
             except OutOfTime:
-                remark = " The replay's time ran out before the step was found."
-        finding = failures.explain(failure, self._model_is_valid(run, failure.step))
-        return finding.but(message=finding.message + remark)
+                remark = "The replay's time ran out before it could be repeated."
+        if model_is_valid is None:
+            model_is_valid = self._model_is_valid(run, failure.step)
+        graph = None
+        if model_is_valid and run.spec.variant.traced and failure.origin == "mxnet":
+            graph = self.tracing.run_graph(run.spec)
+        finding = failures.explain(failure, model_is_valid, recurs, graph).adding(remark)
+        if isinstance(graph, tuple) and graph:
+            remedy = remedies.Remedy(interfaces.broadcasting_forms(graph), run.spec.but(broadcast=frozenset(graph)))
+            return try_remedies(finding, run.spec, [remedy], partial(self._is_clean, run), self.budget)
+        return finding
+
+    def _fails_again(self, run: Run, stepwise: bool) -> Failure | None:
+        """One phase at a time shows where it fails, but can hide a fault that needs the phases to overlap."""
+        try:
+            with self.budget.spending(), self.launcher.start(f"replay of {run.name}", run.spec)[0] as team:
+                list(self._steps(team, run, run.spec.survey.steps, stepwise))
+                team.ask(Finish())
+        except Failed as failed:
+            return failed.failure
+        return None
 
     def _model_is_valid(self, run: Run, step: int | None) -> bool:
         """Whether some other way of running the model gets past the place where this one failed."""
         step = run.step if step is None else step
-        if any(other.step > step and other is not run for other in self.runs):
+        if any(other.step > step for other in self._peers(run)):
             return True
-        plain = run.spec.variant.in_float32().but(mode="imperative", workers=1, env={})
+        plain = run.spec.variant.plain()
         if run.status == "timeout" or any(other.spec.variant == plain for other in self.runs):
             return False
         spec = run.spec.but(variant=plain)
@@ -135,21 +231,26 @@ class Replays:
             return bool(list(self._steps(team, run, min(step + 1, run.spec.survey.steps))))
         return False
 
-    def _remedied(self, run: Run, finding: Finding) -> Finding:
-        def is_clean(spec: RunSpec) -> bool:
-            with self.launcher.start(f"remedy for {run.name}", spec)[0] as team:
-                skipped: list[int] = []
-                for progress in self._steps(team, run, spec.survey.steps):
-                    skipped += progress.skipped
-                    if progress.incident or symptoms.scaler_stalled(progress.loss_scale):
-                        return False
-                team.ask(Finish())
-                return len(skipped) < spec.survey.steps
+    def _is_clean(self, run: Run, spec: RunSpec) -> bool:
+        with self.launcher.start(f"remedy for {run.name}", spec)[0] as team:
+            skipped: list[int] = []
+            for progress in self._steps(team, run, spec.survey.steps):
+                skipped += progress.skipped
+                if progress.incident or symptoms.scaler_stalled(progress.loss_scale):
+                    return False
+            team.ask(Finish())
+            return len(skipped) < spec.survey.steps
 
-        if run.status in ("timeout", "out_of_memory"):
-            return finding
-        if finding.wrong and (audited := self.audited.get(run.name)):
+    def _remedied(self, run: Run, finding: Finding) -> Finding:
+        candidates = remedies.candidates(finding, run.spec, run.failure)
+        audited = self.audited.get(run.name)
+        if audited and finding.wrong and audited.cause == finding.cause:
             # Wrong numbers can be finite, so only the audit's replays can vouch for a remedy.
             return finding.but(tested=audited.tested, failed=audited.failed, suggestion=audited.suggestion)
-        finding = try_remedies(finding, remedies.candidates(finding, run.spec), is_clean, self.budget)
+        if audited and audited.cause in disagreements.FAULTS_IN_MXNET and finding.cause == "divergence":
+            return finding.but(suggestion="mend what the audit found first")
+        if not candidates or run.status in ("timeout", "out_of_memory"):
+            return finding
+        rounds = _ROUNDS_FOR_A_CRASH if run.status == "crashed" else 1
+        finding = try_remedies(finding, run.spec, candidates, partial(self._is_clean, run), self.budget, rounds)
         return remedies.in_light_of_trials(finding)

@@ -36,6 +36,7 @@ class Run:
     prediction_failure: Failure | None = None
     agreement: Agreement = "unchecked"
     note: str | None = None
+    versions: dict[str, str] = field(default_factory=dict)
 
     @property
     def step(self) -> int:
@@ -59,6 +60,8 @@ class Run:
             self.failure = failed.failure
         else:
             self.weights_hash, self.setup_seconds = started.weights_hash, started.seconds
+            usual = launcher.hosts[0].facts.versions
+            self.versions = {name: version for name, version in started.versions.items() if usual.get(name) != version}
 
     def train(self, steps: int, stepwise: bool = False, group: int | None = None, lead_in: int = 0) -> None:
         """With a group, the steps are a turn, and count unless something went wrong before their end."""
@@ -88,14 +91,13 @@ class Run:
                 self.lead_ins.append(Turn(group, first, lead_in, progress.lead_in_seconds))
 
     def weights(self) -> Arrays | None:
-        """Its present weights, in the dtypes that the match began with. A failure to fetch them is the run's."""
+        """A failure to fetch them, as for lack of memory, is the run's."""
         assert self.team is not None
         try:
-            weights = self.team.ask(GetWeights())
+            return self.team.ask(GetWeights())
         except Failed as failed:
             self.failure = failed.failure
             return None
-        return {name: array.astype(self.spec.survey.weights[name].dtype) for name, array in weights.items()}
 
     def finish(self) -> None:
         if not self.team:
@@ -145,4 +147,5 @@ class Run:
             signal=failure.signal if failure else None,
             traceback=(failure and failure.detail) or None,
             note=self.note,
+            versions=self.versions,
         )

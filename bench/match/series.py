@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 
 from bench.diagnosis import tolerance
 from bench.diagnosis.tolerance import Gap, Precision, Yardstick
@@ -36,6 +36,15 @@ class Comparison:
     failure: Failure | None = None
     """The other party's, in a step that the reference could take."""
 
+    @property
+    def agrees(self) -> bool:
+        return self.agreement in ("identical", "close") and not self.failure
+
+    def close(self) -> None:
+        """End the other party's process, which a disagreement keeps for questioning."""
+        if self.disagreement:
+            self.disagreement.parties[1].team.close()
+
     def then(self, later: "Comparison") -> "Comparison":
         """Both series together: the first fault, else the weaker agreement."""
         order = ["differs", "close", "identical", "unchecked"]
@@ -44,13 +53,21 @@ class Comparison:
 
 class Series:
     def __init__(
-        self, reference: Party, states: dict[int, Arrays], loss_scale: float | None, *, update: bool, predict: bool
+        self,
+        reference: Party,
+        states: dict[int, Arrays],
+        loss_scale: float | None,
+        *,
+        update: bool,
+        predict: bool,
+        steady: bool,
     ) -> None:
         """With `update`, the steps also go through the optimizer, which must then be fresh in every party.
 
-        With `predict`, the last is followed by a prediction pass.
+        With `predict`, the last is followed by a prediction pass. `steady` is False if the reference is known to
+        compute something else at each call.
         """
-        self.reference = reference
+        self.reference, self._steady = reference, steady
         self._steps: list[tuple[Probe, Tensors]] = []
         self._rounding = cache(self._measure_rounding)
         with suppress(Failed):
@@ -61,7 +78,10 @@ class Series:
                     break
                 self._steps.append((probe, tensors))
 
-    def compare(self, other: Party, loss_scale: float | None, before_step: int | None) -> Comparison:
+    def compare(
+        self, other: Party, loss_scale: float | None, before_step: int | None, only: tuple[int, str] | None = None
+    ) -> Comparison:
+        """`only` is the one step, and the one kind of tensor, to judge."""
         specs = self.reference.spec, other.spec
         precision = tolerance.FLOAT16 if any(spec.half for spec in specs) else tolerance.FLOAT32
         # With random operators on, a gap may only mean other draws. The caller asks again with them off.
@@ -74,6 +94,10 @@ class Series:
                 theirs = other.team.ask(replace(probe, gradients=ours.gradients or None, loss_scale=loss_scale))
             except Failed as failed:
                 return replace(result, failure=failed.failure)
+            if only:
+                if probe.step < only[0]:
+                    continue
+                theirs = Tensors(**{only[1]: getattr(theirs, only[1])}, prediction_failure=theirs.prediction_failure)
             if other.spec.half and not tolerance.is_finite(theirs):
                 break  # Another run's weights may overflow it. Its own run shows whether its own do.
             if any(spec.variant.dtype == "float16" for spec in specs):
@@ -89,19 +113,15 @@ class Series:
             result = result.then(Comparison("identical" if tolerance.identical(ours, theirs) else "close"))
             if theirs.prediction_failure and not ours.prediction_failure:
                 return replace(result, failure=theirs.prediction_failure)
+            if only:
+                break
         return result
-
-    @cached_property
-    def _repeatable(self) -> bool:
-        """Python that changes from call to call would pass for a large rounding error."""
-        probe, tensors = self._steps[0]
-        again = self.reference.team.ask(replace(probe, update=False, predict=False))
-        return not tolerance.gaps(tensors, again, probe.weights, tolerance.FLOAT32)
 
     def _measure_rounding(self, index: int, precision: Precision) -> Yardstick:
         probe, tensors = self._steps[index]
         team, again = self.reference.team, replace(probe, update=False)
-        if not self._repeatable:
+        # Python that changes from call to call would pass for a large rounding error.
+        if not self._steady or tolerance.gaps(tensors, team.ask(again), probe.weights, tolerance.FLOAT32):
             return {}
         nudged = [team.ask(replace(again, weights=weights)) for weights in tolerance.nudged(probe.weights, precision)]
         sizes = tolerance.yardstick(tensors, nudged)

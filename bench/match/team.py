@@ -9,7 +9,7 @@ import numpy as np
 
 from bench.match.channel import Channel, Limits, Remains
 from bench.protocol.evidence import Failure, Finished, Progress, Tensors
-from bench.protocol.requests import Request, Train
+from bench.protocol.requests import Probe, Request, Train
 
 Reply = TypeVar("Reply")
 _GRACE_SECONDS = 1.0
@@ -54,7 +54,7 @@ class Team:
         if not self.alive:
             raise Failed(Failure("error", "its process had already ended"))
         # Loading a model or data may rightly wait on a disk or a network; a training step may not.
-        limits = self._limits if isinstance(requests[0], Train) else replace(self._limits, stall_seconds=None)
+        limits = self._limits if isinstance(requests[0], Train | Probe) else replace(self._limits, stall_seconds=None)
         for channel, request in zip(self._channels, requests, strict=False):
             channel.send(request, limits)
         replies = self._gather(len(requests))

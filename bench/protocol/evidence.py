@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bench.protocol.spec import Array, Arrays
+from bench.protocol.spec import Array, Arrays, Site
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Failure:
     """A traceback, or the stack at a crash."""
     step: int | None = None
     phase: str | None = None
-    origin: Literal["mxnet", "tracing", "data", "empty_epoch", "other"] = "other"
+    origin: Literal["mxnet", "tracing", "data", "empty_epoch", "machine", "other"] = "other"
     source: str | None = None
     operator: str | None = None
     layer: str | None = None
@@ -26,6 +26,8 @@ class Failure:
 class Started:
     weights_hash: str
     seconds: float
+    versions: dict[str, str] = field(default_factory=dict)
+    """Of the libraries that it imported, if the variant has an `env` of its own."""
 
 
 @dataclass(frozen=True)
@@ -104,14 +106,6 @@ class Tensors:
 
 
 @dataclass(frozen=True)
-class Site:
-    """Where an operator came from."""
-
-    layer: str | None = None
-    source: str | None = None
-
-
-@dataclass(frozen=True)
 class Summary:
     """An array in brief. `low` and `high` span its finite values."""
 
@@ -161,13 +155,3 @@ class Tape:
     loss: int
     rows: Array
     """The data row at each position of the batch."""
-
-
-@dataclass(frozen=True)
-class Deviation:
-    operator: str
-    site: Site
-    summed: int = 1
-    """How many gradients are summed on their way into it."""
-    observed: bool = True
-    """False if it is only the operator that uses the wrong parameter, and was not itself seen to deviate."""

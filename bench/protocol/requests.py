@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Generic, Literal, TypeVar
 
-from bench.protocol.evidence import Deviation, Finished, Progress, Started, Tape, Tensors
-from bench.protocol.spec import Arrays, Device, RunSpec, Survey
+from bench.protocol.evidence import Finished, Progress, Started, Tape, Tensors
+from bench.protocol.spec import Arrays, Device, Operator, RunSpec, Survey
 from bench.suite.workload import Workload
 
 Reply = TypeVar("Reply")
@@ -26,6 +26,17 @@ class Prepare(Request[Survey]):
     device: Device
     from_graph: bool = False
     """Infer shapes from the graph instead of by a forward pass."""
+
+
+@dataclass(frozen=True)
+class FirstCall(Request[None]):
+    """Do as a script does, with no shapes known: initialize the model, hybridize it and call it."""
+
+    workload: Workload
+    seed: int
+    device: Device
+    called_before: bool = False
+    """Call it once imperatively before it is hybridized."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +64,7 @@ class Train(Request[Progress]):
 
 @dataclass(frozen=True)
 class GetWeights(Request[Arrays]):
-    pass
+    """In the dtypes that the match began with."""
 
 
 @dataclass(frozen=True)
@@ -95,12 +106,33 @@ class Inspect(Request[Tape]):
 
 
 @dataclass(frozen=True)
-class Locate(Request[Deviation | None]):
-    """The first operator at which the variant leaves float64, or (`tracing`) its graph leaves the model's Python."""
+class ListOperators(Request[tuple[Operator, ...]]):
+    """The operators of a step that can be isolated, in the order of their first calls."""
 
     step: int
     weights: Arrays
     phase: str
-    tracing: bool = False
-    parameters: tuple[str, ...] = ()
-    """Those whose gradients are wrong."""
+
+
+@dataclass(frozen=True)
+class Locate(Request[Operator | None]):
+    """The first operator at which the variant's graph parts from the model's Python."""
+
+    step: int
+    weights: Arrays
+    phase: str
+    python_changes: bool
+
+
+@dataclass(frozen=True)
+class Retrace(Request[int | None]):
+    """Trace the model again and again. The reply is the first call, from 0, to give another graph than call 0."""
+
+    calls: int
+    seconds: float
+    """Stop short after this long."""
+
+
+@dataclass(frozen=True)
+class RunGraph(Request[tuple[Operator, ...]]):
+    """Trace the model, and run the graph one operator at a time. The reply is the operators that had to broadcast."""

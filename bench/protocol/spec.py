@@ -12,6 +12,30 @@ from bench.suite.workload import Workload
 Array = NDArray[Any]
 Arrays = dict[str, Array]
 
+BROADCASTING_FORMS = {
+    **{f"elemwise_{name}": f"broadcast_{name}" for name in ("add", "sub", "mul", "div")},
+    **{f"_{name}": f"broadcast_{name}" for name in ("mod", "power", "maximum", "minimum", "hypot")},
+    **{f"_{name}": f"broadcast_{name}" for name in ("equal", "not_equal", "greater", "greater_equal")},
+    **{f"_{name}": f"broadcast_{name}" for name in ("lesser", "lesser_equal")},
+}
+"""What Python's operators and their kin become between Symbols, and what they become between NDArrays."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where an operator came from."""
+
+    layer: str | None = None
+    source: str | None = None
+
+
+@dataclass(frozen=True)
+class Operator:
+    """The calls of one operator that one layer makes from one line."""
+
+    name: str
+    site: Site
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -32,6 +56,10 @@ class Survey:
     """Whether the model has random operators."""
     looks_up: bool = False
     """Whether it has operators that take indices, as Embedding does."""
+    deferred: bool = False
+    """Whether some parameter learns its shape only from the first batch."""
+    returns_a_variable: bool = False
+    """Whether the network returns one of its inputs or parameters unchanged."""
     statistics: tuple[str, ...] = ()
     """The running statistics that training should move."""
     layout: Arrays = field(default_factory=dict)
@@ -75,6 +103,14 @@ class RunSpec:
     """Normalize by running statistics, so that variants can be compared however the batch is split."""
     no_casts: bool = False
     """Undo the model's own casts to float16."""
+    isolated: frozenset[Operator] = frozenset()
+    """Compute each of these alone, outside the graph and in float64."""
+    shielded: frozenset[Operator] = frozenset()
+    """Copy all that goes into these, and all that comes out."""
+    broadcast: frozenset[Operator] = frozenset()
+    """Give these their broadcasting forms."""
+    copied_outputs: bool = False
+    """Pass each output of the network through `identity`."""
 
     @property
     def half(self) -> bool:

@@ -16,7 +16,8 @@ from bench.store.files import check_writable, dated_folder, slug, write_atomical
 from bench.store.records import FORMAT, Manifest, MatchRecord
 
 MANIFEST, SUITE, LATEST = "manifest.json", "suite.toml", "latest"
-_OWN_NAMES = (MANIFEST, SUITE, "matches", "report.html", "summary.csv", "runs.csv", "findings.csv")
+MATCHES, TIMINGS = "matches", "timings"
+_OWN_NAMES = (MANIFEST, SUITE, MATCHES, "report.html", "summary.csv", "runs.csv", "findings.csv")
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,12 @@ class Stored:
     """In the suite's order."""
     damaged: list[str]
     """For each record that could not be read: its file and what is wrong."""
+    only_timed: frozenset[tuple[str, int]] = frozenset()
+    """The matches that trained, and were cut short in their audit or diagnosis. They count as missing too."""
 
     @property
     def missing(self) -> list[tuple[str, int]]:
-        done = {(match.workload, match.seed) for match in self.matches}
+        done = {(match.workload, match.seed) for match in self.matches} - self.only_timed
         return [(w.name, seed) for w in self.manifest.workloads for seed in w.seeds if (w.name, seed) not in done]
 
 
@@ -68,7 +71,8 @@ class Folder:
         """The manifest goes last, since it is what makes the folder a result."""
         check_free(self.path)
         write_atomically(self.path / SUITE, suite_text)
-        write_atomically(self.path / MANIFEST, manifest.model_dump_json(indent=1))
+        # Unlike pydantic's, this JSON keeps a path whose name is not UTF-8.
+        write_atomically(self.path / MANIFEST, json.dumps(manifest.model_dump(), indent=1))
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -103,31 +107,44 @@ class Folder:
     def _stem(self, workload: str, seed: int) -> str:
         return f"{self._positions[workload]:03d}-{slug(workload)}-seed{seed}"
 
+    def _file(self, kind: str, workload: str, seed: int) -> Path:
+        return self.path / kind / f"{self._stem(workload, seed)}.json"
+
+    def save_timings(self, record: MatchRecord) -> None:
+        """They stand in for the match until it is saved whole."""
+        write_atomically(self._file(TIMINGS, record.workload, record.seed), record.to_json())
+
     def save(self, record: MatchRecord, log: str = "") -> None:
-        stem = self._stem(record.workload, record.seed)
-        write_atomically(self.path / "matches" / f"{stem}.json", record.model_dump_json(exclude_none=True))
-        self.save_log(stem, log)
+        write_atomically(self._file(MATCHES, record.workload, record.seed), record.to_json())
+        self.save_log(self._stem(record.workload, record.seed), log)
+        with contextlib.suppress(OSError):
+            self._file(TIMINGS, record.workload, record.seed).unlink()
+            (self.path / TIMINGS).rmdir()
 
     def save_log(self, stem: str, log: str) -> None:
         if log.strip():
             write_atomically(self.path / "logs" / f"{stem}.log", log)
 
     def read(self) -> Stored:
-        matches, damaged = [], []
+        matches, damaged, only_timed = [], [], set()
         for workload in self.manifest.workloads:
             for seed in workload.seeds:
-                file = self.path / "matches" / f"{self._stem(workload.name, seed)}.json"
+                whole = self._file(MATCHES, workload.name, seed)
+                file = whole if os.path.lexists(whole) else self._file(TIMINGS, workload.name, seed)
                 try:
                     record = MatchRecord.model_validate_json(file.read_bytes())
                     expected = (workload.name, seed, list(workload.variants))
                     if (record.workload, record.seed, [run.variant for run in record.runs]) != expected:
                         raise ValueError("it is the record of another match")
-                    matches.append(record)
                 except FileNotFoundError:
                     continue
                 except (OSError, ValueError) as error:
                     damaged.append(f"{file} is damaged and was left out: {_reason(error)}")
-        return Stored(self.path, self.manifest, matches, damaged)
+                    continue
+                matches.append(record)
+                if file != whole:
+                    only_timed.add((workload.name, seed))
+        return Stored(self.path, self.manifest, matches, damaged, frozenset(only_timed))
 
 
 def _reason(error: Exception) -> str:

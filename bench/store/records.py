@@ -6,6 +6,9 @@ A field may be added with a default. Anything else needs a new FORMAT and a migr
 from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict
+from pydantic_core import to_json
+
+from bench.text import encodable, with_texts_changed
 
 FORMAT = 1
 
@@ -60,6 +63,9 @@ class Finding(Record):
     def but(self, **changes: Any) -> "Finding":
         return self.model_copy(update=changes)
 
+    def adding(self, sentence: str) -> "Finding":
+        return self.but(message=f"{self.message} {sentence}".rstrip())
+
 
 class RunRecord(Record):
     variant: str
@@ -86,6 +92,8 @@ class RunRecord(Record):
     signal: str | None = None
     traceback: str | None = None
     note: str | None = None
+    versions: dict[str, str] = {}
+    """The libraries that its `env` gave it in another version than the match's."""
 
 
 class Slot(Record):
@@ -125,6 +133,10 @@ class MatchRecord(Record):
     interference: float | None = None
     """The share of its first slot's cores that other work took, where they were pinned."""
     notes: list[str] = []
+
+    def to_json(self) -> str:
+        document = with_texts_changed(self.model_dump(exclude_none=True), encodable)
+        return to_json(document, inf_nan_mode="strings").decode()
 
 
 class WorkloadEntry(Record):

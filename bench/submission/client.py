@@ -21,6 +21,7 @@ from bench.store.records import Manifest, MatchRecord
 from bench.submission import lines
 from bench.suite import dependencies
 from bench.suite.plan import Suite
+from bench.text import encodable
 
 # Ray refuses a larger upload.
 MOST_BYTES = 500 << 20
@@ -33,8 +34,10 @@ def submit(jobs: Jobs, suite: Suite) -> str:
     if (size := sum(Path(file).stat().st_size for file in files)) > MOST_BYTES:
         cause = f"its files take {size >> 20:,} MB, and Ray Jobs carries at most {MOST_BYTES >> 20}"
         raise UserError(suite.path or suite.name, cause, "Put the data on the nodes, and set data.on_nodes = true.")
+    if odd := next((file for file in sorted(files) if encodable(file) != file), None):
+        raise UserError(odd, "its name is not UTF-8, so Ray Jobs cannot carry it", "Rename it.")
     resolved = suite.resolved()
-    header = {"manifest": manifest_of(suite).model_dump(mode="json"), "suite": tomli_w.dumps(resolved)}
+    header = {"manifest": manifest_of(suite).model_dump(), "suite": tomli_w.dumps(resolved)}
     name = f"matchbench-{slug(suite.name).replace('=', '-')}-{secrets.token_hex(4)}"
     with tempfile.TemporaryDirectory(prefix="matchbench-") as scratch:
         folder = Path(scratch)

@@ -29,7 +29,7 @@ class _Printer(Observer):
             say("running", [[*key, round(share, 3)] for key, share in shares.items()])
 
     def done(self, outcome: Outcome) -> None:
-        say("done", [outcome.record.model_dump_json(exclude_none=True), outcome.log])
+        say("done", [outcome.record.to_json(), outcome.log])
 
 
 def main() -> int:

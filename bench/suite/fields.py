@@ -4,10 +4,12 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
+from urllib.parse import unquote_to_bytes
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, model_validator
 
 from bench.errors import LEARNING_RATE, choose, nearest
+from bench.text import encodable
 
 T = TypeVar("T")
 
@@ -59,8 +61,15 @@ def one_of(kind: str, *names: str) -> BeforeValidator:
 
 def absolute(text: str, info: ValidationInfo) -> Path:
     """A path from the suite, which is relative to the suite's folder."""
+    if text.startswith("file:///"):
+        return Path(os.fsdecode(unquote_to_bytes(text.removeprefix("file://"))))
     folder = (info.context or {}).get("folder", Path.cwd())
     return Path(os.path.abspath(folder / os.path.expanduser(text)))
+
+
+def as_in_toml(text: str) -> str:
+    """TOML cannot hold a path whose name is not UTF-8, but it can hold its URL, which `absolute` reads."""
+    return Path(text).as_uri() if text.startswith("/") and encodable(text) != text else encodable(text)
 
 
 def existing(text: str, info: ValidationInfo) -> str:

@@ -13,8 +13,10 @@ from bench.suite.plan import Entry, Settings, Suite
 from bench.suite.source import Source
 from bench.suite.variant import Variant
 from bench.suite.workload import DEFAULT_BATCH_SIZE, LENGTHS, Workload
+from bench.text import encodable
 
 DEFAULT_SUITE = Path(__file__).with_name("default.toml")
+MAX_MATCHES = 100_000
 FLAG_KEYS = {"lr": "optimizer.learning_rate"}
 _WORKLOAD_KEYS = [*Workload.model_fields, "sweep"]
 
@@ -62,6 +64,7 @@ class _Loader:
         if self.flags.keys() >= LENGTHS:
             raise UserError("--steps", "it cannot be given with --epochs")
         self.variants = dict(variant.BUILT_IN)
+        self._matches = 0
 
     def load(self) -> tuple[Settings, list[Entry]]:
         with within():
@@ -123,6 +126,10 @@ class _Loader:
                 entries.append(self._entry(dict(table), point))
             except Fault as fault:
                 raise self._placed(fault, origins, index) from None
+            self._matches += len(entries[-1].workload.seeds)
+            if self._matches > MAX_MATCHES:
+                message = f"the suite has more than {MAX_MATCHES:,} matches. Use fewer seeds or values, or split it"
+                raise Fault(origins.get("sweep") or origins.get("seeds", ("workload", index)), message)
         return entries
 
     def _overridden(self, key: str) -> bool:
@@ -140,7 +147,7 @@ class _Loader:
             if model.task != "classification" and getattr(workload.data, key, None):
                 raise Fault(("data", key), f"{key} would move the image away from its boxes or mask. Remove it")
         stem = Path(model.name).stem.removesuffix("-symbol") if model.is_file else model.name
-        family = table.get("name", "workload" if {"model", "model.name"} & point.keys() else stem)
+        family = table.get("name", "workload" if {"model", "model.name"} & point.keys() else encodable(stem))
         with within("variants"):
             names = [choose(name, self.variants, "variant") for name in workload.variants]
             if len(set(names)) < len(names):

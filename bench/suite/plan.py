@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from bench.suite.fields import Count, Seconds, Table, one_of
+from bench.suite.fields import Count, Seconds, Table, as_in_toml, one_of
 from bench.suite.variant import Variant
 from bench.suite.workload import Workload
+from bench.text import with_texts_changed
 
 
 class Settings(Table):
@@ -71,8 +72,9 @@ class Suite:
     def resolved(self) -> dict[str, Any]:
         """A suite document with flags applied, sweeps expanded, paths absolute and defaults filled in."""
         variants = {name: variant for entry in self.entries for name, variant in entry.variants.items()}
-        return {
+        document = {
             **self.settings.model_dump(mode="json", exclude_none=True),
             "variant": {name: variant.definition() for name, variant in variants.items()},
             "workload": [entry.workload.model_dump(mode="json", exclude_none=True) for entry in self.entries],
         }
+        return dict(with_texts_changed(document, as_in_toml))

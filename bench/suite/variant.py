@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from bench.suite.fields import BadKey, Count, Items, Table, one_of
 
 MODES = ("imperative", "hybridized", "static", "symbolic")
+_LIBRARY_SWITCHES = ("MXNET_", "OMP_", "MKL_", "MKLDNN_", "DNNL_", "OPENBLAS_", "HOROVOD_", "NCCL_", "CUDNN_")
 
 
 class Variant(Table):
@@ -53,6 +54,11 @@ class Variant(Table):
 
     def in_float32(self) -> "Variant":
         return self.but(amp=False, dtype="float32", fp32_ops=())
+
+    def plain(self) -> "Variant":
+        """The same model in the simplest way: imperative, in float32, on one worker, with no switches for MXNet."""
+        env = {name: value for name, value in self.env.items() if not name.startswith(_LIBRARY_SWITCHES)}
+        return Variant(mode="imperative", env=env)
 
     def global_batch(self, batch_size: int) -> int:
         return batch_size * self.workers if self.scaling == "weak" else batch_size

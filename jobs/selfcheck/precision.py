@@ -69,6 +69,18 @@ def planted_slowdown(scratch: Path) -> Iterator[Figure]:
     yield Figure("Its size, as measured", statistics.fmean(1 / trial.value - 1 for trial in trials), PERCENT)
 
 
+def periodic_costs(scratch: Path) -> Iterator[Figure]:
+    """Every variant stalls for the same time in all: the first at each step, the others once in a period."""
+    variants = {
+        f"period-{period}": {"env": {"PERIOD": period, "STALL_SECONDS": str(period * STEP_SECONDS)}}
+        for period in (1, 2, 8, 13, 50)
+    }
+    keys = {"model": str(Path(__file__).with_name("stalling_mlp.py")), "seeds": SEEDS, "steps": 200, "audit": False}
+    result, _ = runners.matchbench(keys | {"variants": list(variants), "variant": variants}, scratch)
+    for row in result.summary[1:].itertuples():
+        yield Figure(f"Error of a speed-up, with a stall of {row.variant}", abs(row.speedup - 1), PERCENT, at_most=0.05)
+
+
 def simulated_coverage(scratch: Path) -> Iterator[Figure]:
     """Each process has a speed of its own, each turn is noisy, and one in ten is held up by a burst."""
     rng, ratio = random.Random(0), 1.5

@@ -7,7 +7,6 @@ import mxnet as mx
 import numpy as np
 
 from bench.engine import devices, failures
-from bench.engine.model import seed_everything
 from bench.engine.modes.base import Staged
 from bench.engine.run import Run
 from bench.engine.tracing import flatten
@@ -30,7 +29,7 @@ def forward_and_backward(run: Run, step: int, weights: Arrays, batch: Staged) ->
         if dense:
             mx.nd.reset_arrays(*dense, num_arrays=len(dense))
     if run.spec.survey.draws:
-        seed_everything(step)
+        mx.random.seed(step)  # Python's own draws are left as they come, since tracing may have frozen them.
     run.breadcrumb.leave(step, "forward")
     mode.forward(batch)
     mode.compute_loss(batch)
@@ -62,7 +61,7 @@ def probe(run: Run, request: Probe) -> Tensors:
             if name in gradients:
                 scaled = devices.to_device(given * mode.loss_scale, run.context, gradients[name].dtype)
                 scaled.tostype(gradients[name].stype).copyto(gradients[name])
-        seed_everything(request.step)  # SGLD draws noise.
+        mx.random.seed(request.step)  # SGLD draws noise.
         mode.update()
         tensors.updated = devices.to_host({name: w for name, w in mode.weights().items() if name in gradients})
     if request.predict:

@@ -17,7 +17,7 @@ from mxnet import autograd
 
 from bench.engine import operators, sites
 from bench.engine.operators import Call, Proceed
-from bench.protocol.evidence import Site
+from bench.protocol.spec import Site
 
 _NO_GRADIENT = re.compile("BlockGrad|equal|greater|lesser|logical|^arg|^(zeros|ones)_like|one_hot|_array$|box_iou")
 
@@ -89,7 +89,7 @@ class Recorder:
             yield
 
     def __call__(self, call: Call, proceed: Proceed) -> list[Any]:
-        site = sites.of_node(call.node) if call.node else sites.here()
+        site = sites.operator_of(call).site
         entry = Entry(call, self.phase, site, [self.number(x) for x in call.inputs])
         inputs = list(call.inputs)
         if _NO_GRADIENT.search(call.op):

@@ -10,8 +10,6 @@ from bench.engine.model import Parts
 from bench.engine.tracing import Trace, flatten
 from bench.protocol.spec import Array, Arrays, RunSpec
 
-Monitor = Callable[[str, Any], None]
-
 
 @dataclass(frozen=True)
 class Staged:
@@ -71,9 +69,6 @@ class Mode(ABC):
     @abstractmethod
     def gradients(self) -> dict[str, Any]:
         """The live gradient arrays, still scaled."""
-
-    def monitor(self, callback: Monitor) -> None:  # noqa: B027
-        """Have the graph report each operator's outputs by name, where there is a graph."""
 
     def loss_keeper(self) -> Callable[[], Any]:
         """Made before the clock starts. It gives one step's loss, in an array that later steps leave alone."""

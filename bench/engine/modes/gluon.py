@@ -9,7 +9,7 @@ from mxnet.contrib import amp
 
 from bench.engine import distributed, optimizers
 from bench.engine.model import Parts
-from bench.engine.modes.base import Mode, Monitor, Staged
+from bench.engine.modes.base import Mode, Staged
 from bench.engine.tracing import Trace, flatten
 from bench.protocol.spec import RunSpec
 
@@ -87,7 +87,10 @@ class Hybridized(_Gluon):
             if role not in self.traces:
                 trace = self.traces[role] = Trace.of(block, args)
                 dtypes = {name: array.dtype for name, array in trace.feed(args).items()}
-                block._cached_graph = trace.inputs, trace.rewritten(self.rules, dtypes)
+                symbol = trace.rewritten(self.rules, dtypes)
+                if self.spec.copied_outputs:
+                    symbol = mx.sym.Group([mx.sym.identity(output) for output in symbol])
+                block._cached_graph = trace.inputs, symbol
                 block._out_format = trace.out_format
             return block._cached_graph
 
@@ -107,10 +110,3 @@ class Hybridized(_Gluon):
             return flatten(graph(*(arrays[name] for name in symbol.list_inputs())))
 
         return predict
-
-    def monitor(self, callback: Monitor) -> None:
-        for trace in self.traces.values():
-            if trace.block._cached_op:
-                trace.block._cached_op._register_op_hook(
-                    lambda name, _, handle: callback(name.decode(), mx.nd.NDArray(mx.base.NDArrayHandle(handle)))
-                )

@@ -8,7 +8,7 @@ from mxnet import autograd, gluon
 
 from bench.engine import distributed, optimizers
 from bench.engine.graph import Graph
-from bench.engine.modes.base import Mode, Monitor, Staged
+from bench.engine.modes.base import Mode, Staged
 from bench.engine.operators import Call, compose, copier
 from bench.engine.tracing import Trace, flatten
 
@@ -165,8 +165,3 @@ class Symbolic(Mode):
     def metric_outputs(self) -> list[Any]:
         probabilities = self._in_graph and self.parts.head == "SoftmaxOutput"
         return [self._outputs[self._count + 1]] if probabilities else list(self.outputs)
-
-    def monitor(self, callback: Monitor) -> None:
-        self._executor.set_monitor_callback(
-            lambda name, handle: callback(name.decode(), mx.nd.NDArray(mx.base.NDArrayHandle(handle)))
-        )

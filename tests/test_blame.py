@@ -1,0 +1,235 @@
+"""MXNet, an operator or a remedy is named only where an experiment has confirmed it."""
+
+import itertools
+import random
+
+import pytest
+
+from bench.diagnosis import culprits
+from bench.diagnosis.parting import parting_step
+from bench.protocol.spec import Operator, Site
+from tests.helpers import MODES, ROOT, causes, runs, statuses
+
+real = pytest.mark.real
+CASES = ROOT / "tests" / "cases"
+
+NET = """
+import random
+
+class Net(gluon.HybridBlock):
+    def __init__(self):
+        super().__init__()
+        self.a, self.out, self.calls = nn.Dense(8, in_units=6), nn.Dense(3, in_units=8), 0
+
+    def hybrid_forward(self, F, x):
+        self.calls += 1
+        h = self.a(x)
+        {}
+        return self.out(h)
+
+model = Net
+"""
+LINE = "net.py:16"
+OPERATORS = [Operator(name, Site(f"layer{n}")) for name in ("dense", "gate", "elemwise_add", "norm") for n in range(5)]
+
+
+def blamed(*faults, cured_by_a_shield=()):
+    """Each fault is the set of operators that must all be left to MXNet for it to show."""
+
+    def shows(isolated, shielded):
+        return any(isolated.isdisjoint(fault) for fault in faults) and shielded.isdisjoint(cured_by_a_shield)
+
+    return culprits.find(OPERATORS, shows)
+
+
+@pytest.mark.parametrize("guilty", OPERATORS[::3])
+def test_the_search_finds_the_one_operator_that_the_fault_needs(guilty):
+    assert blamed({guilty}) == culprits.Culprits((guilty,), (guilty,), True)
+
+
+def test_a_sum_that_only_exposes_a_fault_is_not_blamed():
+    assert blamed({OPERATORS[7], OPERATORS[12]}).blamed == (OPERATORS[7],)
+
+
+def test_a_neighbour_whose_buffer_is_overwritten_is_not_blamed():
+    assert blamed({OPERATORS[0], OPERATORS[7]}, cured_by_a_shield={OPERATORS[0]}).blamed == (OPERATORS[7],)
+
+
+def test_a_second_fault_is_admitted():
+    assert not blamed({OPERATORS[7]}, {OPERATORS[18]}).alone
+
+
+def test_a_fault_that_no_isolation_cures_blames_no_operator():
+    assert blamed(set()) is None
+
+
+def test_a_fault_that_comes_and_goes_seldom_blames_an_operator():
+    rng = random.Random(0)
+    assert sum(bool(culprits.find(OPERATORS, lambda *_: rng.random() < 0.5)) for _ in range(1000)) < 20
+
+
+def test_losses_part_where_they_jump_and_not_where_they_drift():
+    rng = random.Random(0)
+    losses = [1 + rng.random() for _ in range(60)]
+    drifting = [loss + 1e-7 * 1.3**step for step, loss in enumerate(losses)]
+    assert parting_step(losses, drifting) is None
+    drifting[17] += 0.01
+    assert parting_step(losses, drifting) == 17
+
+
+@real
+def test_the_operator_that_harms_a_neighbours_gradient_is_named(play, model_file):
+    path = model_file("""
+        S = mx.sym
+
+        def model():
+            x = S.BatchNorm(S.FullyConnected(S.var("data"), num_hidden=8), name="bn")
+            x = S.LeakyReLU(x, act_type="prelu", name="guilty")
+            return S.FullyConnected(S.BatchNorm(S.FullyConnected(x, num_hidden=16, name="innocent")), num_hidden=3)
+    """)
+    findings = play(model=path, variants=["imperative", "hybridized", "symbolic"], steps=5).findings
+    assert [(f.cause, f.operator, f.layer) for f in findings] == [("wrong_gradient", "LeakyReLU", "guilty")] * 2
+
+
+@real
+def test_a_parameter_that_is_returned_unchanged_blames_no_operator(play):
+    (finding,) = play(model=str(CASES / "shared_spread_regressor.py"), variants=MODES[:2]).findings
+    assert (finding.cause, finding.operator, finding.layer) == ("wrong_gradient", None, None)
+    assert "F.identity" in finding.tested[0]
+
+
+@real
+@pytest.mark.parametrize(
+    ("line", "variants", "step"),
+    [
+        ("h = h * (2 if self.calls == 8 else 1)", ["imperative", "hybridized"], 7),
+        ("h = h * (2 if self.calls == 8 else 1)", ["symbolic", "imperative"], 7),
+        ("h = h * (2 if self.calls == 8 else 1)", ["hybridized", "static"], 7),
+        ("h = h * (2 if self.calls == 8 else 1)", ["imperative", "amp"], 7),
+        ("h = F.Dropout(h, 0.3) * (2 if self.calls == 8 else 1)", ["imperative", "hybridized"], 7),
+        # Tracing never sees this one move, so only the losses show where to look.
+        ("h = h * (2 if self.calls == 8 and F is mx.nd else 1)", ["imperative", "hybridized"], 7),
+        ("h = h * random.SystemRandom().uniform(0.5, 2)", ["imperative", "hybridized"], 0),
+    ],
+)
+def test_python_that_moves_is_held_against_the_graphs_alone(play, model_file, line, variants, step):
+    record = play(model=model_file(NET.format(line)), variants=variants)
+    assert causes(record) == {(name, "tracing") for name in variants if name != "imperative"}
+    assert {(finding.step, finding.wrong, finding.operator) for finding in record.findings} == {(step, True, None)}
+
+
+@real
+def test_two_imperative_runs_of_python_that_draws_blame_each_other_for_nothing(play, model_file):
+    path = model_file(NET.format("h = h * random.SystemRandom().uniform(0.5, 2)"))
+    record = play(model=path, variants=["imperative", "copy"], variant={"copy": {"mode": "imperative"}})
+    assert (record.findings, record.runs[1].agreement) == ([], "unchecked")
+
+
+@real
+def test_a_wrong_gradient_on_one_odd_batch_is_found_where_the_losses_part(play, model_file):
+    # The faulty gate is switched off, except on the rows of step 7.
+    data = """
+def data():
+    X = np.random.RandomState(0).rand(768, 6).astype("float32")
+    X[7 * 32 : 8 * 32, 0] = -1
+    return X, X[:, 1:4].argmax(1)
+"""
+    line = "odd = F.slice_axis(x, 1, 0, 1) < 0; g = h * 2; h = h + F.broadcast_mul(g + F.hard_sigmoid(g), odd)"
+    (finding,) = play(model=model_file(NET.format(line) + data), variants=MODES[:2], shuffle=False).findings
+    assert (finding.cause, finding.step, finding.operator) == ("wrong_gradient", 7, "hard_sigmoid")
+
+
+@real
+def test_a_model_that_its_env_changes_is_not_blamed_on_tracing_or_mxnet(play, model_file):
+    path = model_file(NET.format('h = h * float(__import__("os").environ.get("GAIN", 1))'))
+    record = play(model=path, variants=["imperative", "other"], variant={"other": {"env": {"GAIN": "2"}}})
+    (finding,) = record.findings
+    assert (finding.cause, "the model's Python itself differs" in finding.message) == ("unknown", True)
+
+
+@real
+@pytest.mark.parametrize(
+    ("line", "remedy", "tested"),
+    [
+        ("h = h / (1 + F.norm(h, axis=1, keepdims=True))", f"F.broadcast_div at {LINE}", True),
+        ("m = F.mean(h, axis=0, keepdims=True); h = F.maximum(h, m) * (h > m)", "broadcast_maximum", True),
+        ("h = F.subtract(h, h.mean(1, keepdims=True))", "F.broadcast_sub", False),
+        ("h = h.reshape(-1, 8)", "as one tuple", False),
+        ("h = h * F.expand_dims(h[:, 0], 1)", "F.slice_axis", False),
+        ("h = h + 0 if h.sum() > 0 else h", "F.where", False),
+        ("h = F.stack(*[row for row in h])", "a loop over an array", False),
+    ],
+)
+def test_where_symbols_differ_from_arrays_the_cause_is_tracing(play, model_file, line, remedy, tested):
+    record = play(model=model_file(NET.format(line)), variants=["imperative", "hybridized", "symbolic"], steps=4)
+    assert causes(record) == {("hybridized", "tracing"), ("symbolic", "tracing")}
+    for finding in record.findings:
+        assert remedy in (finding.tested[0] if tested else finding.suggestion)
+
+
+@real
+def test_a_first_call_that_would_raise_in_a_script_is_said(play):
+    record = play(model=str(CASES / "selected_rows_regressor.py"), variants=MODES[:2], steps=4)
+    (finding,) = record.findings
+    assert (finding.variant, finding.cause, finding.phase) == ("hybridized", "tracing", "build")
+    assert finding.tested == ["call the network once on a batch before hybridize()"]
+
+
+@real
+@pytest.mark.parametrize(("signal", "times"), [(9, 1), (11, 1), (11, 2)])
+def test_no_remedy_is_credited_for_a_crash_that_stops_by_itself(play, model_file, tmp_path, signal, times):
+    path = model_file(f"""
+        import os
+
+        def model():
+            return nn.Dense(3)
+
+        def after_step(step, params):
+            marks = {str(tmp_path)!r}
+            if step == 5 and (count := len([n for n in os.listdir(marks) if n.startswith("mark")])) < {times}:
+                open(f"{{marks}}/mark{{count}}", "w").close()
+                os.kill(os.getpid(), {signal})
+    """)
+    (finding,) = play(model=path, variants=["hybridized"]).findings
+    assert (finding.cause, finding.tested) == ("unknown", [])
+    assert "not recur" in finding.message
+
+
+@real
+@pytest.mark.parametrize(
+    ("name", "use"),
+    [("softmax_label", "S.broadcast_mul(x, S.reshape(v, (-1, 1)))"), ("mask", "x * v"), ("target", "x - v")],
+)
+def test_a_variable_that_is_no_weight_is_not_trained_as_one(play, model_file, name, use):
+    path = model_file(f"""
+        S = mx.sym
+
+        def model():
+            x, v = S.FullyConnected(S.var("data"), num_hidden=3), S.var({name!r})
+            return {use}
+    """)
+    record = play(model=path, variants=["imperative", "symbolic"])
+    assert set(statuses(record).values()) == {"error"}
+    assert {(finding.cause, repr(name) in finding.message) for finding in record.findings} == {("bad_input", True)}
+
+
+@real
+@pytest.mark.parametrize(
+    ("case", "rate", "variants"),
+    [
+        (*model, variants)
+        for model, variants in itertools.product(
+            [("deep_linear_regressor", 1.0), ("wide_stack_mlp", 0.05)], [["hybridized", "amp"], ["amp"]]
+        )
+    ],
+)
+def test_amp_is_not_blamed_where_float32_diverges_too(play, case, rate, variants):
+    record = play(model=str(CASES / f"{case}.py"), variants=variants, optimizer={"name": "sgd", "learning_rate": rate})
+    assert runs(record)["amp"].status == "nonfinite"
+    assert causes(record) == {(name, "divergence") for name in variants}
+
+
+@real
+def test_a_scaler_that_stalls_on_a_singular_gradient_is_not_blamed(play):
+    record = play(model=str(CASES / "piecewise_activation_mlp.py"), variants=["hybridized", "amp"])
+    assert causes(record) == {("hybridized", "singular_gradient"), ("amp", "singular_gradient")}
