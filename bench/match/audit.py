@@ -109,8 +109,9 @@ class Audit:
         return {(self.baseline.name, run.name)[side]: finding for side, finding in ruling.items()}
 
     def _doubtful_steps(self, run: Run, so_far: Comparison) -> list[int]:
-        """Those that come before any disagreement found so far."""
-        if so_far.failure or so_far.agreement == "unchecked":
+        """A later step shows that the two differ by then. One of these may show where that began."""
+        from_the_start = so_far.disagreement and so_far.disagreement.step < FIRST_AUDITED_STEPS
+        if from_the_start or so_far.failure or so_far.agreement == "unchecked":
             return []
         baseline, steps = self.baseline, list(self._telling_steps)
         if not (switches(baseline.spec, run.spec) or baseline.spec.half or run.spec.half):
@@ -118,7 +119,6 @@ class Audit:
         if baseline.spec.variant.traced != run.spec.variant.traced:
             steps.append(self.tracing.changed_call(run.spec) or 0)
         end = min(each.incident.step if each.incident else each.step for each in (baseline, run))
-        end = min(end, so_far.disagreement.step) if so_far.disagreement else end
         return sorted({step for step in steps if FIRST_AUDITED_STEPS <= step < end})
 
     def _failure(self, run: Run, failure: Failure, sides: tuple[Side, Side]) -> Finding | None:
