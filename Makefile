@@ -2,15 +2,21 @@
 PYTHON ?= python3
 UV = "$$($(PYTHON) scripts/find_uv.py)"
 BIN = .venv/bin
-# mxnet and mxnet-cu117 own the same files. Every target but setup-gpu and setup-cpu keeps the one that is installed.
+# mxnet and mxnet-cu117 own the same files, so only one is installed. MXNET=gpu or MXNET=cpu chooses, and is remembered.
+# Otherwise a CUDA build is kept, and else the cards decide.
 installed = $(shell ls -d .venv/lib/python*/site-packages/$(1)-*.dist-info 2>/dev/null)
 CUDA_BUILD = $(call installed,mxnet_cu117)
-CUDA_FLAGS = --group gpu --no-install-package mxnet
-SYNC = $(UV) sync --frozen --inexact $(if $(CUDA_BUILD),$(CUDA_FLAGS))
+CARDS = $(PYTHON) bench/system/cards.py
+CHOSEN = $(or $(MXNET),$(shell cat .venv/.mxnet 2>/dev/null),$(if $(CUDA_BUILD),gpu))
+# Worked out at its first use, and so said once.
+BUILD = $(eval BUILD := $(or $(CHOSEN),$(shell $(CARDS))))$(BUILD)
+ON_GPU = $(filter gpu,$(BUILD))
+$(if $(filter-out gpu cpu,$(MXNET)),$(error MXNET must be gpu or cpu, not "$(MXNET)"))
+SYNC = $(UV) sync --frozen --inexact $(if $(ON_GPU),--group gpu --no-install-package mxnet)
 UNINSTALL = rm -f .venv/.installed .venv/.horovod && $(UV) pip uninstall --quiet --python .venv
 
 .PHONY: bench bench-distributed failures selfcheck test test-fast test-gpu lint format
-.PHONY: check-wheel setup setup-horovod setup-gpu setup-cpu check-gpu one-mxnet
+.PHONY: check-wheel setup setup-horovod setup-gpu setup-cpu check-gpu always
 
 bench: setup
 	$(BIN)/matchbench run $(SUITE) $(ARGS)
@@ -52,27 +58,31 @@ setup-horovod: .venv/.horovod
 
 # The CUDA build of MXNet, its libraries, and Horovod with NCCL if that can be built. See docs/gpus.md.
 setup-gpu:
-	@test "$$(uname -m)" = x86_64 || { echo "The CUDA build of MXNet exists only for x86-64." >&2; exit 1; }
-	$(if $(call installed,mxnet),$(UNINSTALL) mxnet mxnet-cu117 horovod)
-	$(UV) sync --frozen --inexact $(CUDA_FLAGS) --no-dev
-	@$(MAKE) --no-print-directory setup-horovod NCCL_FLAGS=--optional
+	$(if $(MXNET),,@$(CARDS) --refuse-useless-download)
+	@$(MAKE) --no-print-directory setup-horovod MXNET=gpu NCCL_FLAGS=--optional
 
 setup-cpu:
-	$(if $(CUDA_BUILD),$(UNINSTALL) mxnet mxnet-cu117 horovod $$($(BIN)/python -m bench.system --cuda-wheels))
-	@$(MAKE) --no-print-directory setup
+	@$(MAKE) --no-print-directory setup MXNET=cpu
 
 check-gpu:
 	@test -x $(BIN)/python || { echo "Nothing is installed yet: run make setup-gpu." >&2; exit 1; }
 	$(BIN)/python -m bench.system --cuda
 
-# `uv run` and pip put the CPU build back on top of the CUDA one.
-one-mxnet:
-	@$(if $(and $(CUDA_BUILD),$(call installed,mxnet)),echo "Both builds of MXNet are installed: run make setup-gpu or make setup-cpu." >&2; exit 1,:)
+# The other build goes first, with all that was built on it. `uv run` and pip put the CPU build on top of the CUDA one.
+OTHER_BUILD = $(if $(ON_GPU),$(call installed,mxnet),$(CUDA_BUILD))
+INSTALL_AGAIN = $(or $(OTHER_BUILD),$(filter pyproject.toml uv.lock,$?))
 
-.venv/.installed: pyproject.toml uv.lock | one-mxnet
-	$(SYNC) --no-dev
-	$(BIN)/python -m bench.system $(if $(CUDA_BUILD),--cuda)
-	@touch $@
+.venv/.installed: pyproject.toml uv.lock always
+	$(if $(INSTALL_AGAIN),$(INSTALL))
+	$(if $(MXNET),@echo $(MXNET) >.venv/.mxnet)
+
+define INSTALL
+$(if $(ON_GPU),@test "$$(uname -m)" = x86_64 || { echo "The CUDA build of MXNet exists only for x86-64." >&2; exit 1; })
+$(if $(OTHER_BUILD),$(UNINSTALL) mxnet mxnet-cu117 horovod $(if $(ON_GPU),,$$($(BIN)/python -m bench.system --cuda-wheels)))
+$(SYNC) --no-dev
+$(BIN)/python -m bench.system $(if $(ON_GPU),--cuda)
+@touch $@
+endef
 
 .venv/.dev: .venv/.installed
 	$(SYNC)
@@ -80,7 +90,7 @@ one-mxnet:
 
 # Horovod has no wheel. Building it takes a few minutes, once.
 .venv/.horovod: .venv/.installed
-	$(if $(CUDA_BUILD),$(NCCL_HOROVOD),$(CPU_HOROVOD))
+	$(if $(ON_GPU),$(NCCL_HOROVOD),$(CPU_HOROVOD))
 
 define CPU_HOROVOD
 @command -v $(CXX) >/dev/null || { echo "Horovod needs a C++ compiler: apt-get install g++, or dnf install gcc-c++" >&2; exit 1; }

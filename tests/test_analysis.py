@@ -141,6 +141,17 @@ def test_unlike_devices_are_never_pooled(tmp_path):
     )
 
 
+def test_amp_is_ranked_on_a_gpu_although_it_was_emulated_elsewhere(tmp_path):
+    result = result_with(
+        tmp_path,
+        lambda name, seed: {"emulated": seed >= 3, "seconds": 0.005} if name == "amp" else {},
+        ["imperative", "amp"],
+        slot=lambda plan: Slot(kind="cpu" if plan.seed >= 3 else "gpu", name="X"),
+    )
+    assert result.verdicts["mlp"].recommended == "amp"
+    assert "amp 6,400 samples/s, emulated" in notes(result)
+
+
 def test_skipped_updates_are_said(tmp_path):
     result = result_with(
         tmp_path, lambda name, seed: {"skipped": list(range(7))} if name == "amp" else {}, ["static", "amp"], seeds=1

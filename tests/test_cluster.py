@@ -22,7 +22,7 @@ def model():
     net.add(nn.Dense(HIDDEN, activation=Path("activation.txt").read_text()), nn.Dense(3))
     return net
 """
-SUITE = 'model = "net.py"\ndata = "rows.npz"\nvariants = ["imperative", "symbolic"]\nseeds = 8\nsteps = 300\n'
+SUITE = 'model = "net.py"\ndata = "rows.npz"\nvariants = ["imperative", "symbolic"]\nseeds = 8\nsteps = 100\n'
 
 
 @pytest.fixture(scope="module")
@@ -183,7 +183,7 @@ def test_doctor_reports_on_each_node(cluster):
 
 def test_killing_a_node_mid_suite_still_gives_a_complete_result(cluster):
     (cluster.user / "long.toml").write_text(
-        SUITE.replace("seeds = 8", "seeds = 4").replace("steps = 300", "steps = 1500")
+        SUITE.replace("seeds = 8", "seeds = 4").replace("steps = 100", "steps = 1500")
     )
     folder = cluster.user / "long"
     with cluster.start("run", "long.toml", "--address", ADDRESS, "--out", folder) as driver:

@@ -62,7 +62,9 @@ def test_another_kernel_library_is_close_not_wrong(play):
 
 def test_python_that_changes_only_late_is_caught(play, model_file):
     record = play(
-        model=model_file(net("return self.out(self.a(x)) * (1 if self.calls < 15 else 0.5)")), variants=MODES[:2]
+        model=model_file(net("return self.out(self.a(x)) * (1 if self.calls < 15 else 0.5)")),
+        variants=MODES[:2],
+        replay_seconds=0,
     )
     (finding,) = record.findings
     assert (finding.variant, finding.cause) == ("hybridized", "tracing")

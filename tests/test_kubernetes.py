@@ -1,6 +1,7 @@
 """The manifests against their schemas, and the CronJob's command against a real Ray. No Kubernetes is run."""
 
 import os
+import re
 import shlex
 import subprocess
 import tempfile
@@ -17,6 +18,8 @@ from bench.store.folder import Folder
 from tests.helpers import COMMAND, ROOT, Marked, wait_until
 
 FOLDER = ROOT / "jobs" / "kubernetes"
+# Ray treats 127.x.x.x specially. This one is on the loopback interface of the test's own network namespace.
+HEAD_ADDRESS = "10.99.0.2"
 
 
 def closed(required, **properties):
@@ -49,8 +52,8 @@ RAY_CLUSTER = closed(
 )
 
 
-def manifests(old="", new=""):
-    texts = [file.read_text().replace(old, new) for file in sorted(FOLDER.glob("*.yaml"))]
+def manifests(old="", new="", cluster="raycluster.yaml"):
+    texts = [(FOLDER / name).read_text().replace(old, new) for name in ("cronjob.yaml", cluster)]
     return {document["kind"]: document for text in texts for document in yaml.safe_load_all(text)}
 
 
@@ -72,9 +75,10 @@ def validate(document, release):
 
 
 @pytest.mark.parametrize("release", ["1.31", "1.37"])
-def test_the_manifests_fit_their_schemas(release):
-    checked = {kind: validate(document, release) for kind, document in manifests().items()}
-    assert checked == {kind: {release} for kind in ("CronJob", "PersistentVolumeClaim", "RayCluster")}
+@pytest.mark.parametrize(("cluster", "more"), [("raycluster.yaml", []), ("raycluster-gpu.yaml", ["ConfigMap"])])
+def test_the_manifests_fit_their_schemas(release, cluster, more):
+    checked = {kind: validate(document, release) for kind, document in manifests(cluster=cluster).items()}
+    assert checked == {kind: {release} for kind in ("CronJob", "PersistentVolumeClaim", "RayCluster", *more)}
 
 
 @pytest.mark.parametrize(
@@ -92,12 +96,23 @@ def test_a_broken_manifest_is_refused(kind, old, new, complaint):
         validate(manifests(old, new)[kind], "1.37")
 
 
-def test_the_manifests_agree_with_each_other_and_the_checkout():
-    documents, pod = manifests(), job_pod()
+def test_gpu_workers_have_a_gpu_and_its_image_and_the_job_insists_on_them():
+    documents, (job,) = manifests(cluster="raycluster-gpu.yaml"), job_pod()["containers"]
+    (worker,) = ray_templates(documents["RayCluster"])[1]["spec"]["containers"]
+    assert worker["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert f"-t {worker['image']} --build-arg MXNET=gpu" in (FOLDER / "Dockerfile").read_text()
+    source = next(each for each in job["env"] if each["name"] == "MATCHBENCH_DEVICE")["valueFrom"]["configMapKeyRef"]
+    settings = documents["ConfigMap"]
+    assert (settings["metadata"]["name"], settings["data"][source["key"]]) == (source["name"], "gpu")
+
+
+@pytest.mark.parametrize("file", ["raycluster.yaml", "raycluster-gpu.yaml"])
+def test_the_manifests_agree_with_each_other_and_the_checkout(file):
+    documents, pod = manifests(cluster=file), job_pod()
     cluster, (job,) = documents["RayCluster"], pod["containers"]
     for template in ray_templates(cluster):
         (container,) = template["spec"]["containers"]
-        assert (container["image"], container["env"]) == (job["image"], job["env"])
+        assert (container["image"].removesuffix("-gpu"), container["env"]) == (job["image"], job["env"][:2])
     assert {"name": "RAY_AUTH_MODE", "value": "token"} in job["env"]
     assert job["args"][0] == f"{cluster['metadata']['name']}-head-svc:6379"
     assert (
@@ -115,23 +130,24 @@ def test_the_image_copies_only_what_the_build_is_sent():
 
 
 @pytest.mark.real
-def test_the_jobs_command_joins_a_cluster_runs_the_suite_and_leaves(tmp_path):
+def test_the_jobs_command_joins_a_cluster_runs_the_suite_and_leaves_with_no_route_looked_up(tmp_path):
     (job,) = job_pod()["containers"]
     (tmp_path / "tiny.toml").write_text('model = "mlp"\nvariants = ["imperative"]\nseeds = 1\nsteps = 5\n')
     command = shlex.join([*job["command"], *job["args"]])
     for shipped, ours in {
-        "matchbench-head-svc": "127.0.0.2",
+        "matchbench-head-svc": HEAD_ADDRESS,
         "jobs/nightly.toml": tmp_path / "tiny.toml",
         "/results": tmp_path,
     }.items():
         command = command.replace(shipped, str(ours))
     script = f"""
         ip link set lo up
-        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0 ray start --block --head --node-ip-address=127.0.0.2 --num-cpus=1 \
+        ip addr add {HEAD_ADDRESS}/32 dev lo
+        ray start --block --head --node-ip-address={HEAD_ADDRESS} --num-cpus=1 \
             --include-dashboard=false --object-store-memory=100000000 --min-worker-port=0 --max-worker-port=0 &
         head=$!
         trap 'kill $head; wait $head' EXIT
-        python {ROOT}/jobs/slurm/await_nodes.py 127.0.0.2:6379 1
+        python {ROOT}/jobs/slurm/await_nodes.py {HEAD_ADDRESS}:6379 1
         {command}
     """
     marked = Marked()
@@ -141,13 +157,17 @@ def test_the_jobs_command_joins_a_cluster_runs_the_suite_and_leaves(tmp_path):
             **marked.env,
             **environment.QUIET,
             **environment.private_home(tmp_path / "home"),
-            "PATH": f"{Path(COMMAND).parent}:{os.environ['PATH']}",
+            "PATH": f"{FOLDER}/bin:{Path(COMMAND).parent}:{os.environ['PATH']}",
             "RAY_TMPDIR": short,
             "RAY_AUTH_MODE": "token",
             "RAY_AUTH_TOKEN": marked.mark,
             "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
         }
-        assert subprocess.run(["unshare", "-rn", "bash", "-c", script], env=env, cwd=ROOT).returncode == 0
+        traced = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=connect,sendto", "-o", tmp_path / "trace"]
+        assert subprocess.run(["unshare", "-rn", *traced, "bash", "-c", script], env=env, cwd=ROOT).returncode == 0
         wait_until(lambda: not marked.processes(), 30)
     (match,) = Folder(tmp_path / "nightly" / "latest").read().matches
     assert match.runs[0].status == "ok"
+    # The namespace has no way out, so a look-up would fail. None may even be tried.
+    reached = set(re.findall(r'sin6?_port=.*?"(?:::ffff:)?([\d.a-f:]+)"', (tmp_path / "trace").read_text()))
+    assert {HEAD_ADDRESS} <= reached <= {HEAD_ADDRESS, "127.0.0.1", "::1"}

@@ -40,6 +40,26 @@ def test_an_exception_in_the_audit_leaves_the_timings():
     assert "Traceback" in outcome.log
 
 
+def test_an_exception_in_one_variants_audit_leaves_what_was_found_of_another():
+    gradients = {"imperative": 1.0, "hybridized": 0.25}
+    keys = {"model": "mlp", "seeds": 1, "steps": 30, "variants": ["imperative", "hybridized", "static"]}
+    record = conduct(load_suite(keys).matches()[0], [ScriptedHost(gradient=gradients.__getitem__)]).record
+    assert [run.agreement for run in record.runs] == ["baseline", "differs", "unchecked"]
+    assert [(finding.variant, finding.wrong) for finding in record.findings] == [("hybridized", True)]
+
+
+def test_a_later_step_that_runs_out_of_memory_does_not_erase_a_disagreement(monkeypatch):
+    honest = ScriptedRun.answer
+
+    def answer(self, request):
+        short = isinstance(request, requests.Probe) and self.step and self.mode == "hybridized"
+        return Failure("out_of_memory", "no room") if short else honest(self, request)
+
+    monkeypatch.setattr(ScriptedRun, "answer", answer)
+    record = scripted_match(gradient={"imperative": 1.0, "hybridized": 0.25}.get).record
+    assert (record.runs[1].agreement, record.findings[0].wrong) == ("differs", True)
+
+
 def test_an_exception_in_the_diagnosis_leaves_the_timings(monkeypatch):
     monkeypatch.setattr("bench.diagnosis.incidents.explain", lambda *_: 1 / 0)
     record = scripted_match(bad_from={"hybridized": 60}).record

@@ -140,6 +140,13 @@ def test_a_result_that_cannot_be_resumed_is_left_for_a_new_one(scheduled, suite,
     assert [bool(Folder(path).read().missing) for path in results(root)] == [True, False]
 
 
+def test_a_job_on_gpus_does_not_finish_a_result_that_could_run_on_cpus(scheduled, suite, root, capsys, monkeypatch):
+    begun(suite, root)
+    monkeypatch.setenv("MATCHBENCH_DEVICE", "gpu")
+    assert scheduled() == 0
+    assert "it was begun with device = 'auto'" in capsys.readouterr().err
+
+
 def test_a_failed_gate_alerts_and_still_prunes(scheduled, checkout, suite, root):
     fill(begun(suite, root))
     good = fill(begun(suite, root), status="crashed")

@@ -32,6 +32,7 @@ MpiDefault=none
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 SelectType=select/cons_tres
+GresTypes=gpu
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0
 ReturnToService=2
@@ -43,7 +44,7 @@ SlurmdPidFile={folder}/%n.pid
 SlurmctldLogFile={folder}/slurmctld.log
 SlurmdLogFile={folder}/%n.log
 NodeName=n1 NodeHostname={host} NodeAddr=127.0.0.2 Port=6821 CPUs=1 RealMemory=4000
-NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.3 Port=6822 CPUs=1 RealMemory=4000
+NodeName=n2 NodeHostname={host} NodeAddr=127.0.0.3 Port=6822 CPUs=1 RealMemory=4000 Gres=gpu:1
 PartitionName=all Nodes=n1,n2 Default=YES State=UP
 """
 # Slurm resolves no address at all while 127.0.0.1 is the only one.
@@ -61,12 +62,13 @@ class Slurm:
 
 
 class Job:
-    def __init__(self, slurm, folder, suite, *options):
+    def __init__(self, slurm, folder, suite, *options, script=("nightly.sbatch",)):
         self.slurm, self.marked, self.root = slurm, Marked(), folder / "results" / "nightly"
         (folder / "results").mkdir(exist_ok=True)
         (folder / "tiny.toml").write_text(f'model = "mlp"\nseeds = 1\n{suite}')
         submitted = slurm(
-            *("sbatch", "--parsable", ROOT / "jobs/slurm/nightly.sbatch", "tiny.toml", "--root", self.root, *options),
+            *("sbatch", "--parsable", *script[1:], ROOT / "jobs" / "slurm" / script[0]),
+            *("tiny.toml", "--root", self.root, *options),
             cwd=folder,
             MATCHBENCH_CHECKOUT=str(ROOT),
             MATCHBENCH_TEST_MARK=self.marked.mark,
@@ -101,6 +103,7 @@ class Job:
 def slurm(tmp_path_factory):
     folder = tmp_path_factory.mktemp("slurm")
     (folder / "slurm.conf").write_text(CONFIG.format(host=socket.gethostname().split(".")[0], folder=folder))
+    (folder / "gres.conf").write_text("NodeName=n2 Name=gpu File=/dev/zero\n")
     for name in ("state", "spool-n1", "spool-n2"):
         (folder / name).mkdir()
     daemons = []
@@ -126,8 +129,8 @@ def slurm(tmp_path_factory):
 def submit(slurm, tmp_path):
     jobs = []
 
-    def submit(*arguments):
-        jobs.append(Job(slurm, tmp_path, *arguments))
+    def submit(*arguments, **options):
+        jobs.append(Job(slurm, tmp_path, *arguments, **options))
         return jobs[-1]
 
     yield submit
@@ -170,3 +173,12 @@ def test_a_cancelled_job_is_resumed_and_sigterm_leaves_only_the_result(submit, s
     assert "Finishing the interrupted result" in job.log()
     assert (tmp_path / "alerts").read_text() == "130\n130\n"
     assert Folder(job.root / "latest").read().missing == [("mlp", 0)]
+
+
+def test_the_gpu_job_is_given_a_gpu_and_stops_rather_than_run_on_a_cpu(submit):
+    # Only the second node has one, and it is a fake that MXNet cannot use.
+    job = submit('steps = 5\nvariants = ["static"]', script=("gpu.sbatch", "--nodes=1"))
+    assert job.await_end([]) == ("FAILED", "3:0")
+    assert "Ray is up at 127.0.0.3" in job.log()
+    assert re.search("GPU 0 on .* cannot be used", job.log())
+    assert not Folder(job.root / "latest").read().matches

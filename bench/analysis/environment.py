@@ -29,7 +29,7 @@ def of(stored: Stored) -> dict[str, str]:
         for slot in match.slots:
             shared = "yes" if slot.shared_cores else None
             facts = {"device": slot.device, "node": slot.node, "driver": slot.driver, "shared cores": shared}
-            for name, fact in facts.items():
+            for name, fact in (facts | slot.gpu_settings).items():
                 if fact:
                     seen[name].add(fact)
     manifest = stored.manifest

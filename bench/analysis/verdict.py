@@ -17,7 +17,7 @@ _FAULTS = {
     "wrong_gradient": "wrong gradients",
     "wrong_output": "wrong outputs",
     "tracing": "tracing changes the model",
-    "half_precision": "wrong in float16",
+    "half_precision": "wrong in half precision",
     "divergence": "the training diverges",
 }
 _FAILURES = ("unknown", "engine_failure", "dtype_mismatch")

@@ -53,7 +53,7 @@ class WorkloadResult:
 
     @cached_property
     def reference(self) -> "VariantResult | None":
-        """What speed-ups are against: the baseline, or if that took no turns, the first variant that did."""
+        """What speed-ups are against: the first variant that took turns."""
         return next((variant for variant in self.variants if variant.timed), None)
 
     @cached_property
@@ -119,7 +119,7 @@ class VariantResult:
 
     @property
     def emulated(self) -> bool:
-        return any(run.emulated for run in self.runs)
+        return any(run.emulated for run in self.runs_on_device.values())
 
     @cached_property
     def timed(self) -> bool:
@@ -229,14 +229,14 @@ class VariantResult:
         return self.paired.estimate if self.paired else None
 
     def _twin(self, **changes: Any) -> "VariantResult | None":
-        wanted = self.definition | changes
+        wanted = {key: value for key, value in (self.definition | changes).items() if value is not None}
         return next((v for v in self.workload.variants if v is not self and v.definition == wanted), None)
 
     @cached_property
     def speedup_over_float32(self) -> Estimate | None:
         """What half precision gains over the same mode."""
         half = self.definition["amp"] or self.definition["dtype"] == "float16"
-        found = self.against(self._twin(amp=False, dtype="float32", fp32_ops=[])) if half else None
+        found = self.against(self._twin(amp=False, amp_dtype=None, dtype="float32", fp32_ops=[])) if half else None
         return found.estimate if found else None
 
     @property

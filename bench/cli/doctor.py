@@ -8,11 +8,11 @@ from bench.errors import Unfinished
 from bench.text import count, listing, printable
 
 if TYPE_CHECKING:
-    from bench.cluster.messages import NodeReport
+    from bench.cluster.messages import NodeReport, SlotReport
 
 
 def doctor(address: Address = None) -> None:
-    """Say what this machine, or each node of a cluster, can run, and how to mend what it cannot."""
+    """Train a small model on this machine, or on each node of a cluster. Say what runs, and how to mend the rest."""
     from bench.cluster.messages import Examine, NodeReport
     from bench.cluster.session import Session
     from bench.suite.plan import Settings
@@ -20,33 +20,64 @@ def doctor(address: Address = None) -> None:
     with Session(address, Settings()) as session:
         session.receive()
         nodes = [event for event in session.events(Examine()) if isinstance(event, NodeReport)]
+    # Where the cluster has GPUs, a suite's matches go to the nodes that have them.
+    used = [node for node in nodes if node.slots and node.resources.get("GPU")] or [n for n in nodes if n.slots]
     for node in nodes:
-        print(printable("\n  ".join([node.name, *_findings(node)])))
-    if broken := [node.name for node in nodes if node.problem]:
-        raise Unfinished(f"{listing(broken)} can run nothing.")
+        print(printable("\n  ".join([node.name, *_findings(node, node in used)])))
+    if not used:
+        raise Unfinished("No node has a core to run a match on.")
+    if all(node.resources.get("GPU") and not _gpus_tried(node) for node in used):
+        raise Unfinished("Every GPU is busy, so it is not known whether a suite would run on one.")
+    if broken := [node.name for node in used if any(map(_is_broken, node.slots))]:
+        raise Unfinished(f"A suite would not run as it should on {listing(broken)}.")
 
 
-def _findings(node: "NodeReport") -> Iterator[str]:
+def _gpus_tried(node: "NodeReport") -> int:
+    return sum(not report.slot or report.slot.gpu is not None for report in node.slots)
+
+
+def _is_broken(report: "SlotReport") -> bool:
+    """The CPU build on a machine with GPUs is a choice. The CUDA build on a GPU that it cannot use is a fault."""
+    unusable_gpu = report.slot and report.slot.gpu_problem and "CUDA" in report.versions.get("mxnet_build", "")
+    return bool(report.problem or unusable_gpu)
+
+
+def _findings(node: "NodeReport", used: bool) -> Iterator[str]:
+    cores, gpus = int(node.resources.get("CPU", 0)), int(node.resources.get("GPU", 0))
+    yield f"{count(cores, 'core')}, {count(gpus, 'GPU')}"
+    if not node.slots:
+        yield "runs no matches: Ray was given no cores here. Start it with --num-cpus to change that."
+        return
+    if not used:
+        yield 'runs matches only of a suite with device = "cpu", since other nodes have GPUs'
+    yield from dict.fromkeys(line for report in node.slots for line in _of_slot(report))
+    if busy := max(0, gpus - _gpus_tried(node)):
+        yield f"{count(busy, 'GPU')} could not be tried, being busy"
+
+
+def _of_slot(report: "SlotReport") -> Iterator[str]:
     from bench.suite.variant import BUILT_IN
 
-    cores, gpus = int(node.resources.get("CPU", 0)), int(node.resources.get("GPU", 0))
-    yield f"{count(cores, 'core')}, {count(gpus, 'GPU')}" + (f"; {node.slot.device}" if node.slot else "")
-    if node.problem or not node.slot:
-        yield f"cannot run anything: {node.problem}"
+    slot, versions = report.slot, report.versions
+    if not slot:
+        yield f"cannot run anything: {report.problem}"
         return
-    yield ", ".join(f"{key} {value}" for key, value in node.versions.items() if not key.endswith("_problem"))
+    yield ", ".join(f"{key} {value}" for key, value in versions.items() if not key.endswith("_problem"))
+    place = f"GPU {slot.gpu} ({slot.name}, driver {slot.driver})" if slot.kind == "gpu" else "its CPU"
     full = [name for name, variant in BUILT_IN.items() if not variant.half]
-    half = [name for name, variant in BUILT_IN.items() if variant.half]
-    if not cores:
-        yield "runs no matches: Ray was given no cores here. Start it with --num-cpus to change that."
-    elif node.slot.kind == "gpu":
-        yield f"runs on its GPU (driver {node.slot.driver}): {listing([*full, *half])}"
+    float16 = [name for name, variant in BUILT_IN.items() if variant.half and not variant.bfloat16]
+    bfloat16 = [name for name, variant in BUILT_IN.items() if variant.bfloat16]
+    if report.problem:
+        yield f"cannot train on {place}: {report.problem}"
+    elif slot.kind == "gpu":
+        yield f"runs on {place}: {listing([*full, *float16])}"
     else:
-        yield f"runs on its CPU: {listing(full)}"
-        yield f"emulates, so gives losses but no speed-up: {listing(half)}. Timing them takes a GPU."
-    if node.slot.gpu_problem:
-        yield f"cannot use its GPU: {node.slot.gpu_problem}"
-    elif gpus and node.slot.kind != "gpu":
-        yield "its GPUs are all busy, so none was tried"
-    problem = node.versions.get("horovod_problem")
+        problem = versions.get("bfloat16_problem")
+        yield f"runs on {place}: {listing(full if problem else full + bfloat16)} ({slot.name})"
+        yield f"emulates, so gives losses but no speed-up: {listing(float16)}. Timing them takes a GPU."
+        if problem:
+            yield f"cannot run {listing(bfloat16)}: {problem}"
+    if slot.gpu_problem:
+        yield f"cannot use its GPU: {slot.gpu_problem}"
+    problem = versions.get("horovod_problem")
     yield f"cannot run variants with workers > 1: {problem}" if problem else "runs variants with workers > 1 (Horovod)"

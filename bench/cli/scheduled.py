@@ -15,6 +15,10 @@ def scheduled(
     suite: Annotated[Path, typer.Argument(metavar="SUITE", help="A TOML file.", show_default=False)],
     root: Annotated[Path, option("DIR", "The folder that holds the results.")],
     address: Address = None,
+    device: Annotated[
+        str | None,
+        typer.Option(metavar="KIND", envvar="MATCHBENCH_DEVICE", help="cpu or gpu, for a suite that leaves it open."),
+    ] = None,
     fail_on: FailOn = "",
     on_failure: Annotated[str | None, option("CMD", "A shell command to run unless the exit status is 0.")] = None,
     keep: Annotated[int | None, option("N", "Keep only this suite's newest N finished results. Default: all.")] = None,
@@ -34,7 +38,7 @@ def scheduled(
         if accept:
             job.accept()
         else:
-            job.run(address, gate.parse(fail_on))
+            job.run(address, device, gate.parse(fail_on))
     except (Exception, KeyboardInterrupt) as stop:
         if on_failure:
             alert(on_failure, details(suite, job, stop))

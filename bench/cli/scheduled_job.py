@@ -37,10 +37,12 @@ class Job:
     execution: Execution | None = None
     gate_report: str = ""
 
-    def run(self, address: str | None, conditions: list[str]) -> None:
+    def run(self, address: str | None, device: str | None, conditions: list[str]) -> None:
         if self.keep is not None and self.keep < 1:
             raise UserError("--keep", f"expected at least 1, not {self.keep}", "Leave it out to keep every result.")
         plan = load_suite(self.suite)
+        if device and plan.settings.device == "auto":
+            plan = load_suite(self.suite, {"device": device})
         with self._alone():
             result = execute(address, lambda execution: self._resume_or_start(execution, plan))
             self._conclude(result, conditions)
@@ -134,6 +136,8 @@ def _resume(execution: Execution, folder: Folder, plan: Suite) -> str | None:
     # `resume` goes by the result's own copy of the suite, to which `run` may have applied flags.
     if folder.manifest.workloads != manifest_of(plan).workloads:
         return "the suite or its files have changed since it was begun"
+    if (device := folder.manifest.settings["device"]) != plan.settings.device:
+        return f"it was begun with device = {device!r}"
     execution.observer.notice(f"Finishing the interrupted result {folder.path}")
     try:
         execution.resume(folder.path)

@@ -18,6 +18,7 @@ from bench.cluster import environment, hardware, slot
 from bench.cluster.messages import Connect
 from bench.errors import Unfinished
 from bench.suite.plan import Settings
+from bench.system import cards
 
 # Only plans and records pass through the object store of an embedded Ray.
 _OBJECT_STORE_BYTES = 2 << 30
@@ -72,6 +73,16 @@ def _leave_out_daemons() -> None:
         setattr(Node, method, lambda *_, **__: None)
 
 
+def _offers_gpus(settings: Settings) -> bool:
+    """A GPU that cannot be used is not reserved, which would leave one slot for each GPU and the other cores idle."""
+    if settings.device == "cpu" or (not settings.needs_gpu and hardware.why_gpus_go_unused()):
+        return False
+    present = cards.visible_cards()
+    if 0 < len(usable := [card.number for card in present if not card.problem()]) < len(present):
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(usable)
+    return True
+
+
 def connect(request: Connect, ray_folder: Path) -> Cluster:
     common: dict[str, Any] = {"logging_level": logging.WARNING}
     if request.address is None:
@@ -79,7 +90,7 @@ def connect(request: Connect, ray_folder: Path) -> Cluster:
         ray.init(
             "local",
             num_cpus=hardware.usable_cores(),
-            num_gpus=0 if request.settings.device == "cpu" else None,
+            num_gpus=None if _offers_gpus(request.settings) else 0,
             include_dashboard=False,
             object_store_memory=min(_OBJECT_STORE_BYTES, max(80 << 20, shutil.disk_usage("/dev/shm").free // 2)),
             _node_ip_address="127.0.0.1",

@@ -14,12 +14,18 @@ from bench.match.channel import HostFacts
 from bench.suite.plan import MatchPlan
 from bench.text import count
 
+# An interpreter with MXNet, and the small runs forked from it.
+_LEAST_SLOT_BYTES = 1 << 30
 
-def slot_resources(cluster: Cluster) -> dict[str, float]:
+
+def slot_resources(cluster: Cluster, width: int) -> dict[str, float]:
     settings = cluster.settings
     resources: dict[str, float] = {"CPU": settings.cores_per_slot or 1}
-    has_gpus = any(node["Resources"].get("GPU") for node in cluster.nodes())
-    if settings.accelerator or settings.device == "gpu" or (settings.device == "auto" and has_gpus):
+    nodes = [node["Resources"] for node in cluster.nodes()]
+    # Ray knows each container's memory limit. One that is too small for even one match is still given one.
+    if memory := min((node.get("memory", 0) for node in nodes if node.get("CPU")), default=0):
+        resources["memory"] = min(_LEAST_SLOT_BYTES, memory // width)
+    if settings.needs_gpu or (settings.device == "auto" and any(node.get("GPU") for node in nodes)):
         resources["GPU"] = 1
     if settings.accelerator:
         resources[f"accelerator_type:{settings.accelerator}"] = 0.001
@@ -39,6 +45,7 @@ def shortfall(cluster: Cluster, resources: dict[str, float], width: int) -> str 
     if "GPU" in resources and not any(total.get("GPU") for total in totals):
         return f"there is no GPU on {where}"
     each = count(int(resources["CPU"]), "core") + (" and a GPU" if "GPU" in resources else "")
+    each += f", with {resources['memory'] / 2**30:.2g} GiB of memory" if "memory" in resources else ""
     return f"a match needs {count(width, 'slot')} of {each}, and there is room for {slots}"
 
 

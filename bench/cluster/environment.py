@@ -1,6 +1,5 @@
 """Settings that must be in place before Ray is imported, and what can be told of a cluster without it."""
 
-import ipaddress
 import os
 import re
 import secrets
@@ -17,8 +16,9 @@ QUIET = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
-# Despite its name, this keeps Ray on 127.0.0.1, and stops it asking for a route to a public DNS server.
-LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# Despite its name, this stops Ray looking up a route to a public DNS server to learn its own address. Where it has not
+# been told one, it takes 127.0.0.1.
+NO_ROUTE_LOOKUP = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 def private_home(folder: Path) -> dict[str, str]:
@@ -33,7 +33,7 @@ def for_embedded(scratch: Path) -> dict[str, str]:
     return {
         **inherited,
         **QUIET,
-        **LOOPBACK,
+        **NO_ROUTE_LOOKUP,
         **private_home(scratch / "home"),
         "MATCHBENCH_HOME": str(Path.home()),
         "PYTHONUSERBASE": os.environ.get("PYTHONUSERBASE", str(Path.home() / ".local")),
@@ -51,11 +51,11 @@ def for_embedded(scratch: Path) -> dict[str, str]:
     }
 
 
-def for_cluster(address: str) -> dict[str, str]:
+def for_cluster() -> dict[str, str]:
     has_token = {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys()
     return {
         **({"RAY_AUTH_MODE": "token"} if has_token else {}),
-        **(LOOPBACK if is_loopback(address) else {}),
+        **NO_ROUTE_LOOKUP,
         **os.environ,
         **QUIET,
     }
@@ -74,14 +74,6 @@ def silence(address: str, seconds: float) -> str | None:
     except OSError as error:
         return str(error.strerror or error)
     return None
-
-
-def is_loopback(address: str) -> bool:
-    try:
-        host = host_and_port(address)[0]
-        return host == "localhost" or ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False
 
 
 def refusal(address: str, error: Exception) -> Unfinished | None:

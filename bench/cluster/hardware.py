@@ -1,14 +1,20 @@
 """A node's processors and GPUs."""
 
 import contextlib
-import csv
 import itertools
 import os
 import platform
+import random
 import re
 import socket
-import subprocess
 from pathlib import Path
+
+import psutil
+
+from bench import system
+from bench.system import cards, limits
+
+_SAMPLE_SECONDS = 0.2
 
 
 def physical_cores() -> list[int]:
@@ -25,11 +31,16 @@ def physical_cores() -> list[int]:
 
 def usable_cores() -> int:
     """No more than a container's quota allows."""
-    count = len(physical_cores())
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        count = min(count, max(1, int(quota) // int(period)))
-    return count
+    return min(len(physical_cores()), max(1, int(limits.processor_quota() or 1e9)))
+
+
+def _in_order_of_preference(cores: list[int]) -> list[int]:
+    """A container with a quota shares its cores with others, whose claims it cannot see. So it takes idle ones."""
+    if (limits.processor_quota() or len(cores)) >= len(cores):
+        return cores
+    busy = dict(enumerate(psutil.cpu_percent(_SAMPLE_SECONDS, percpu=True)))
+    # At random among the idle, or containers that start together would all take the same.
+    return sorted(random.sample(cores, len(cores)), key=lambda core: busy.get(core, 0) // 25)
 
 
 class Cores:
@@ -45,6 +56,7 @@ class Cores:
         available = physical_cores()
         if count > len(available):
             available = sorted(os.sched_getaffinity(0))
+        available = _in_order_of_preference(available)
         for level in itertools.count():
             for core in available:
                 if core not in self.numbers and self._claim(core, level):
@@ -88,20 +100,21 @@ def processor_name() -> str:
     return platform.machine()
 
 
-def _ask_driver(gpu: str, query: str) -> list[list[str]]:
-    try:
-        command = ["nvidia-smi", f"--id={gpu}", query, "--format=csv,noheader,nounits"]
-        answer = subprocess.run(command, capture_output=True, text=True, timeout=30, check=True).stdout
-    except (OSError, subprocess.SubprocessError):
-        return []
-    return list(csv.reader(answer.splitlines(), skipinitialspace=True))
-
-
-def gpu_name_and_driver(gpu: str) -> tuple[str, str | None]:
-    rows = [row for row in _ask_driver(gpu, "--query-gpu=name,driver_version") if len(row) == 2]
-    return (rows[0][0], rows[0][1]) if rows else ("unknown GPU", None)
+def card(gpu: str) -> cards.Card | None:
+    """The one that Ray calls `gpu`."""
+    return next(iter(cards.named(cards.all_cards(), gpu)), None)
 
 
 def gpu_processes(gpu: str) -> list[str]:
-    rows = _ask_driver(gpu, "--query-compute-apps=pid,process_name,used_memory")
+    rows = cards.ask_driver(f"--id={gpu}", "--query-compute-apps=pid,process_name,used_memory")
     return [f"{row[1]} (pid {row[0]}, {row[2]} MB)" for row in rows if len(row) == 3]
+
+
+def why_gpus_go_unused() -> str | None:
+    """Why this installation can use none of this machine's GPUs, if it has any."""
+    present = cards.visible_cards()
+    if not present:
+        return None
+    if all(card.problem() for card in present):
+        return present[0].problem()
+    return system.NO_CUDA if system.is_cpu_build() else None

@@ -31,7 +31,7 @@ class Jobs:
             )
         if re.search(r":\d+(/|$)", address):
             check_address(address)
-        os.environ.update(environment.for_cluster(address))
+        os.environ.update(environment.for_cluster())
         # Ray would let these override the address that it is given.
         for name in ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS"):
             os.environ.pop(name, None)

@@ -59,12 +59,21 @@ class Done:
 
 
 @dataclass(frozen=True)
+class SlotReport:
+    """A trial on one GPU, or on a node's CPU."""
+
+    slot: Slot | None = None
+    """None if it could not even be opened."""
+    versions: dict[str, str] = field(default_factory=dict)
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
 class NodeReport:
     name: str
     resources: dict[str, float]
-    slot: Slot | None = None
-    versions: dict[str, str] = field(default_factory=dict)
-    problem: str | None = None
+    slots: list[SlotReport]
+    """There are none on a node with no cores."""
 
 
 @dataclass(frozen=True)

@@ -46,9 +46,10 @@ class _Scheduler:
         self.waiting = Backlog(plans)
         self.crews: list[Crew] = []
         self.problems: list[str] = []
-        self.resources = crews.slot_resources(cluster)
+        self.resources = crews.slot_resources(cluster, self.width)
         self._losses: Counter[Key] = Counter()
         self._failed_openings = 0
+        self._placed_a_slot = False
         self._said: set[str] = set()
         self._had_slots = self._reported = time.monotonic()
 
@@ -70,6 +71,11 @@ class _Scheduler:
 
     def _staff(self) -> None:
         """Keep one crew waiting for a place while there is work for it. That is also what an autoscaler looks for."""
+        if not self._placed_a_slot and (now := crews.slot_resources(self.cluster, self.width)) != self.resources:
+            # The workers, and with them the GPUs, have joined only since the suite began to wait.
+            self.resources = now
+            for crew in list(self.crews):
+                self._drop(crew)
         for crew in [crew for crew in self.crews if crew.state == "idle"]:
             if self.waiting:
                 self._assign(crew, self.waiting.take())
@@ -118,6 +124,7 @@ class _Scheduler:
             self._lost(crew, error)
             return
         if crew.state == "placing":
+            self._placed_a_slot = True
             crew.open()
             return
         if crew.plan:

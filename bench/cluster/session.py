@@ -53,7 +53,7 @@ class Session:
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "bench.cluster.dispatcher", str(theirs.fileno())],
-                env=environment.for_cluster(address) if address else environment.for_embedded(self.scratch),
+                env=environment.for_cluster() if address else environment.for_embedded(self.scratch),
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,

@@ -6,6 +6,7 @@ import os
 import shutil
 import socket
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from bench.protocol.node import NodePaths
 from bench.protocol.spec import Device
 from bench.store.records import Slot
 from bench.suite.plan import MatchPlan, Settings
+from bench.system.cards import Card
 
 
 def _node_scratch(drivers: Path) -> Path:
@@ -50,19 +52,23 @@ class SlotActor:
         self._numbers = itertools.count()
         self._cores: hardware.Cores | None = None
         slot = Slot(name=hardware.processor_name(), node=socket.gethostname(), node_id=node_id, gpu=gpu)
-        if gpu is not None:
-            name, driver = hardware.gpu_name_and_driver(gpu)
-            self._start(paths, slot.model_copy(update={"kind": "gpu", "name": name, "driver": driver}), settings)
-            if problem := self._host.facts.versions.get("gpu_problem"):
-                if settings.device == "gpu" or settings.accelerator:
-                    raise Unfinished(f"GPU {gpu} on {slot.node} cannot be used: {problem}.")
-                slot.gpu_problem = problem
+        if gpu is None:
+            slot.gpu_problem = hardware.why_gpus_go_unused() if embedded and settings.device == "auto" else None
+        else:
+            card = hardware.card(gpu)
+            if not (problem := card and card.problem()):
+                facts = {"kind": "gpu", "name": card.name if card else "unknown GPU", "driver": card and card.driver}
+                self._start(paths, slot.model_copy(update=facts), settings, card)
+                if not (problem := self._host.facts.versions.get("gpu_problem")):
+                    return self._host.facts
                 self._host.close()
-        if gpu is None or slot.gpu_problem:
-            self._start(paths, slot, settings)
+            if settings.needs_gpu:
+                raise Unfinished(f"GPU {gpu} on {slot.node} cannot be used: {problem}.")
+            slot.gpu_problem = problem
+        self._start(paths, slot, settings)
         return self._host.facts
 
-    def _start(self, paths: NodePaths, slot: Slot, settings: Settings) -> None:
+    def _start(self, paths: NodePaths, slot: Slot, settings: Settings, card: Card | None = None) -> None:
         # MXNet needs several threads to keep a GPU busy, so a GPU's slot is pinned only on request.
         if not self._cores and (slot.kind == "cpu" or settings.cores_per_slot):
             self._cores = hardware.Cores(settings.cores_per_slot or 1)
@@ -70,7 +76,10 @@ class SlotActor:
         if self._cores:
             slot = slot.model_copy(update={"cores": self._cores.numbers, "shared_cores": self._cores.shared})
         address = ray.util.get_node_ip_address()
-        self._host = LocalHost(paths, Device(slot.kind), slot, address, settings.steady_allocator)
+        self._host = LocalHost(paths, Device(slot.kind), slot, address, settings.steady_allocator, card)
+
+    def call(self, function: Callable[[], Any]) -> Any:
+        return function()
 
     def store(self, name: str, offset: int, chunk: bytes) -> None:
         """Write part of a file below this node's scratch folder."""

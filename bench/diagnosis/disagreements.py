@@ -141,8 +141,8 @@ def _instead(hearing: Hearing, wrong: int) -> str:
 
 def half_precision(step: int, gaps: Sequence[Gap]) -> Finding:
     finding = _finding(step, gaps)
-    message = f"{finding.message}, far more than rounding to float16 explains. The same mode is right in float32."
-    suggestion = "look for values too small or too close together for float16, or train in float32"
+    message = f"{finding.message}, far more than rounding to 16 bits explains. The same mode is right in float32."
+    suggestion = "look for values too small or too close together for 16 bits, or train in float32"
     layer = finding.parameter and wording.layer_of(finding.parameter)
     return finding.but(cause="half_precision", message=message, layer=layer, suggestion=suggestion)
 

@@ -28,7 +28,7 @@ def reconsidered(finding: Finding, runs: Sequence[Float32Run]) -> Finding:
     onsets = [run.onset_of_divergence() for run in runs]
     # Float16 overflows on values that are only about to make float32's loss grow.
     if all(onset is not None and onset <= finding.step + 1 for onset in onsets):
-        sentence = f"But float16 only fails first: in float32 the training diverges too, from step {onsets[0]}."
+        sentence = f"But half precision only fails first: in float32 the training diverges too, from step {onsets[0]}."
         return finding.adding(sentence).but(
             cause="divergence",
             onset_step=onsets[0],

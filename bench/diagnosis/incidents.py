@@ -131,6 +131,11 @@ class _Reading:
         if self.blame and self.blame.value and self.blame.value.kind == "input":
             happened = "an input did not fit in float16, whose largest value is 65504"
         message = f"At step {self.step} {happened}. The same step is sound in float32."
+        fusible = self.node and self.node.operator not in ("FullyConnected", "Convolution", "amp_cast")
+        if fusible and self.case.spec.emulated and self.case.spec.variant.traced:
+            message += (
+                " Float16 is emulated here. A GPU keeps float32 within a fused chain of operators, and may not fail."
+            )
         if climb := self._climb:
             message += f" The loss had been growing since step {climb.onset}."
         suggestion = "scale the values down, or train in float32"

@@ -52,7 +52,8 @@ def _engine_switches(finding: Finding, spec: RunSpec) -> list[Remedy]:
         ("MXNET_EXEC_INPLACE_GRAD_SUM_CAP", "100"): variant.traced
         and (finding.cause, finding.phase) != ("wrong_output", "forward")
         and finding.phase != "predict",
-        ("MXNET_MKLDNN_ENABLED", "0"): on_cpu,
+        ("MXNET_USE_FUSION", "0"): variant.traced and not on_cpu,
+        ("MXNET_MKLDNN_ENABLED", "0"): on_cpu and not variant.bfloat16,
         ("MXNET_SUBGRAPH_BACKEND", "NONE"): on_cpu and variant.mode == "symbolic" and finding.phase != "backward",
     }
     return [

@@ -12,7 +12,7 @@ import numpy as np
 
 from bench.diagnosis.wording import layer_of
 from bench.protocol.evidence import Tensors
-from bench.protocol.spec import Array, Arrays
+from bench.protocol.spec import Array, Arrays, RunSpec
 
 PHASES = {
     "outputs": "forward",
@@ -38,7 +38,19 @@ class Precision:
 
 FLOAT32 = Precision(relative=1e-4, absolute=1e-5, unit=2.0**-23, nudge=2.0**-17)
 FLOAT16 = Precision(relative=2e-2, absolute=5e-3, unit=2.0**-10, nudge=2.0**-9)
+# TF32 rounds the operands of a product as float16 does, but adds them up and stores them in float32.
+TF32 = Precision(relative=5e-3, absolute=1e-3, unit=2.0**-10, nudge=2.0**-10)
+BFLOAT16 = Precision(relative=5e-2, absolute=2e-2, unit=2.0**-7, nudge=2.0**-7)
 ROUNDING_MARGIN = 4
+
+
+def coarsest(specs: Sequence[RunSpec], as_trained: bool) -> Precision:
+    """`as_trained`: with the settings of the timed runs, not those of the audit."""
+    if any(spec.variant.bfloat16 for spec in specs):
+        return BFLOAT16
+    if any(spec.half for spec in specs):
+        return FLOAT16
+    return TF32 if as_trained and any(spec.may_use_tf32 for spec in specs) else FLOAT32
 
 
 @dataclass(frozen=True)
@@ -117,7 +129,7 @@ def gaps(
         found = []
         for (name, a, b), scale in zip(pairs, scales, strict=True):
             size, alike = distance(a, b), kin[_kinship(field, name, a)]
-            if precision is FLOAT16 and np.isinf(size) and (np.isnan(a) | np.isposinf(a)).any():
+            if precision is not FLOAT32 and np.isinf(size) and (np.isnan(a) | np.isposinf(a)).any():
                 continue  # The reference overflows too, as an untrained detector's boxes do, only later.
             floor = precision.relative * max(each for _, each in alike) + precision.absolute * typical * np.sqrt(a.size)
             if field == "gradients" and scale < precision.absolute * (usual := typical * np.sqrt(a.size)):

@@ -5,9 +5,14 @@ import importlib.util
 import os
 import platform
 from contextlib import suppress
+from pathlib import Path
 
 import mxnet as mx
 import numpy as np
+
+from bench import system
+
+CPU_INFO = Path("/proc/cpuinfo")
 
 
 def versions() -> dict[str, str]:
@@ -21,20 +26,36 @@ def versions() -> dict[str, str]:
 
 
 def describe() -> dict[str, str]:
-    """Versions, and under `gpu_problem` and `horovod_problem` the reason why either cannot be used."""
+    """Versions, and under keys such as `gpu_problem` the reason why a GPU, Horovod or bfloat16 cannot be used."""
     facts, features = versions(), mx.runtime.Features()
     gpu = os.environ.get("CUDA_VISIBLE_DEVICES") != ""
-    problems = {"gpu_problem": _gpu_problem(features.is_enabled("CUDA")), "horovod_problem": _horovod_problem(gpu)}
+    problems = {
+        "gpu_problem": _gpu_problem(features.is_enabled("CUDA")),
+        "horovod_problem": _horovod_problem(gpu),
+        "bfloat16_problem": _bfloat16_problem(gpu, features.is_enabled("MKLDNN")),
+    }
     return facts | {key: problem for key, problem in problems.items() if problem}
 
 
 def _gpu_problem(has_cuda: bool) -> str | None:
     if not has_cuda:
-        return "this MXNet was built without CUDA; install the CUDA build with `make setup-gpu`"
+        return system.NO_CUDA
     try:
         (mx.nd.ones((2, 2), mx.gpu(0)) * 2).asnumpy()
     except mx.MXNetError as error:
         return f"MXNet cannot compute on it: {str(error).strip().splitlines()[-1]}"
+    return None
+
+
+def _bfloat16_problem(gpu: bool, has_mkldnn: bool) -> str | None:
+    if gpu:
+        return 'MXNet has bfloat16 kernels for the CPU alone; use amp here, or set device = "cpu"'
+    if not has_mkldnn or os.environ.get("MXNET_MKLDNN_ENABLED") == "0":
+        return "MXNet's bfloat16 kernels are MKL-DNN's, which is missing or switched off"
+    if "avx512_bf16" not in CPU_INFO.read_text().split():
+        return (
+            "this processor lacks AVX-512 BF16; processors that have it include Intel's Sapphire Rapids and AMD's Zen 4"
+        )
     return None
 
 

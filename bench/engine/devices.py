@@ -19,13 +19,23 @@ def to_device(array: Array, where: Any, dtype: Any = None) -> Any:
         return mx.nd.array(array, ctx=where, dtype=dtype or array.dtype)
 
 
+def to_numpy(array: Any) -> Array:
+    """NumPy has no bfloat16, so that comes as float32."""
+    found: Array = widened_from_bfloat16(array).asnumpy()
+    return found
+
+
+def widened_from_bfloat16(array: Any) -> Any:
+    return mx.nd.amp_cast(array, dtype="float32") if np.dtype(array.dtype).names else array
+
+
 def to_host(arrays: Mapping[str, Any]) -> Arrays:
     return {name: array.asnumpy() for name, array in arrays.items()}
 
 
 def all_finite_on_device(arrays: Iterable[Any]) -> bool:
     groups = defaultdict(list)
-    for array in arrays:
+    for array in (array for array in arrays if np.dtype(array.dtype).kind == "f"):  # The operator takes no other.
         groups[array.dtype].append(array.tostype("default") if array.stype != "default" else array)
     chunks = [group[start : start + 200] for group in groups.values() for start in range(0, len(group), 200)]
     return all(mx.nd.multi_all_finite(*chunk, num_arrays=len(chunk)).asscalar() for chunk in chunks)

@@ -12,10 +12,10 @@ from bench.engine import sites
 from bench.engine.tracing import TracingFailed
 from bench.errors import Unfinished, UserError
 from bench.protocol.evidence import Failure
+from bench.protocol.exhaustion import says_out_of_memory
 from bench.protocol.frames import source_line
 from bench.protocol.node import Breadcrumb
 
-_OUT_OF_MEMORY = re.compile(r"out of memory|Failed to allocate|bad_alloc|ALLOC_FAILED|Cannot allocate memory", re.I)
 _callback_errors: list[BaseException] = []
 
 
@@ -41,7 +41,7 @@ def describe(error: BaseException, breadcrumb: Breadcrumb) -> Failure:
     source = source_line((frame.filename, frame.lineno) for frame in reversed(frames))
     detail = "".join(traceback.format_exception(error))
     message = _headline(error)
-    if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+    if isinstance(error, MemoryError) or any(says_out_of_memory(str(each)) for each in (error, error.__context__)):
         return Failure("out_of_memory", message, detail, step, phase, source=source)
     if isinstance(error, EmptyEpoch):
         return Failure("error", str(error), "", step, "input", "empty_epoch")

@@ -3,6 +3,7 @@
 import numpy as np
 
 from bench.data import checks
+from bench.engine import devices
 from bench.engine.loop import Loop
 from bench.engine.run import Run
 from bench.protocol.evidence import BadInput, Finished
@@ -26,7 +27,7 @@ def _accuracy(run: Run, step: int) -> tuple[float | None, BadInput | None]:
     for batch, real in run.batches.held_out(run.mode.rows):
         staged = run.stage(batch, shard=False)
         predict = predict or run.mode.predictor(staged)
-        scores = predict(staged)[0].asnumpy()[:real]
+        scores = devices.to_numpy(predict(staged)[0])[:real]
         if bad := checks.non_finite(batch, step) or checks.outside_classes(batch, step, survey.classes):
             return None, bad
         if (broken := np.isnan(scores).reshape(real, -1).any(axis=1)).any():

@@ -78,10 +78,11 @@ def _end(pid: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
 
 
-def _child(connection: Connection, paths: NodePaths, log: Path) -> NoReturn:
+def _child(connection: Connection, paths: NodePaths, log: Path, env: dict[str, str]) -> NoReturn:
     status = 1
     try:
         os.setpgid(0, 0)
+        os.environ.update(env)
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         with contextlib.suppress(OSError):
             # If the machine runs out of memory, the kernel should take a run and not Ray.

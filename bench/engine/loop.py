@@ -167,7 +167,7 @@ class Loop:
 
     def _mean(self, loss: Any) -> float:
         with np.errstate(invalid="ignore"):
-            return float(loss.asnumpy().sum(dtype=np.float64) / self.mode.rows)
+            return float(devices.to_numpy(loss).sum(dtype=np.float64) / self.mode.rows)
 
     def _incident(self, step: int, loss: bool, gradients: tuple[str, ...], bad: tuple[str, ...]) -> Incident:
         trained = self.mode.gradients()
@@ -182,7 +182,7 @@ class Loop:
             if self.step and epoch(self.step) != epoch(self.step - 1):
                 metric.reset()
             with np.errstate(all="ignore"):
-                metric.update(batch.labels, self.mode.metric_outputs())
+                metric.update(batch.labels, [devices.widened_from_bfloat16(x) for x in self.mode.metric_outputs()])
             for name, value in metric.get_name_value():
                 self.metrics[name] = float(value)
                 if not math.isfinite(value):

@@ -1,5 +1,6 @@
 """A workload's network, loss and hooks, wherever they come from."""
 
+import ctypes
 import fnmatch
 import importlib.util
 import inspect
@@ -32,6 +33,7 @@ def seed_everything(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed)
     mx.random.seed(seed)
+    ctypes.CDLL(None).srand(seed)  # cuDNN's dropout is seeded from the C library's generator.
 
 
 def import_model_file(workload: Workload, paths: NodePaths) -> ModuleType | None:

@@ -15,12 +15,12 @@ from bench.errors import UserError, nearest
 from bench.protocol.spec import RunSpec
 
 
-def operator_lists(keep: Iterable[str]) -> dict[str, Any]:
+def operator_lists(keep: Iterable[str], dtype_name: str) -> dict[str, Any]:
     """AMP's lists, with the operators in `keep` moved to float32."""
-    keep = list(keep)
-    half, full = amp.list_lp16_ops("float16"), amp.list_fp32_ops("float16")
-    conditional = amp.list_conditional_fp32_ops("float16")
-    known = {*half, *full, *amp.list_lp16_fp32_ops("float16"), *amp.list_widest_type_cast("float16")}
+    keep, dtype = list(keep), amp_module.bfloat16 if dtype_name == "bfloat16" else dtype_name
+    half, full = amp.list_lp16_ops(dtype), amp.list_fp32_ops(dtype)
+    conditional = amp.list_conditional_fp32_ops(dtype)
+    known = {*half, *full, *amp.list_lp16_fp32_ops(dtype), *amp.list_widest_type_cast(dtype)}
     known |= {name for name, _, _ in conditional}
     for name in keep:
         if name not in known:
@@ -34,13 +34,14 @@ def operator_lists(keep: Iterable[str]) -> dict[str, Any]:
 
 def start_amp(spec: RunSpec, net: Any) -> None:
     """Patches the process for good. It must come before the network is first called or traced."""
-    lists = operator_lists(spec.variant.fp32_ops)
-    net.apply(lambda block: symbols.convert_to_amp(block, lists))
+    dtype = spec.variant.amp_dtype or "float16"
+    lists = operator_lists(spec.variant.fp32_ops, dtype)
+    net.apply(lambda block: symbols.convert_to_amp(block, lists, dtype))
     if spec.emulated:
         amp_module._cast_symbol_NDArray = _cast_as_on_gpu
         loss_scaler.multi_all_finite = _all_finite
     amp_module.LossScaler = Scaler
-    amp.init("float16", **lists)
+    amp.init(dtype, **lists)
 
 
 def scaler() -> "Scaler":

@@ -72,6 +72,7 @@ def prepare(request: Prepare, paths: NodePaths) -> Survey:
         needs_graph=isinstance(parts.net, symbols.GraphBlock) and parts.net.graph.has_control_flow,
         draws=any(map(rules.is_random, calls)),
         looks_up=any(call.op in rules.LOOKUPS for call in calls),
+        float32_only=tuple(sorted({call.op for call in calls} & rules.NO_HALF_KERNEL_ON_A_GPU)),
         deferred=deferred,
         returns_a_variable=workload.model.is_python and _returns_a_variable(parts, inputs),
         statistics=tuple({name: None for call in calls for name in _moving_statistics(call) if name in weights}),
@@ -100,11 +101,14 @@ def first_call(request: FirstCall, paths: NodePaths) -> None:
 
 def _build(request: Prepare | FirstCall, paths: NodePaths) -> tuple[Parts, Dataset, int]:
     """The model, its data and its batch size."""
-    workload = request.workload
-    module = model.import_model_file(workload, paths)
+    workload, context = request.workload, devices.context(request.device)
+    # The model's code has the default context that it has in its runs. Data is loaded on the CPU, as in any script.
+    with context:
+        module = model.import_model_file(workload, paths)
     dataset = sources.obtain(workload, module, request.seed, paths)
     model.seed_everything(request.seed)
-    parts = model.build(workload, module, dataset, paths)
+    with context:
+        parts = model.build(workload, module, dataset, paths)
     return parts, dataset, workload.batch_size or dataset.facts.batch_size or DEFAULT_BATCH_SIZE
 
 

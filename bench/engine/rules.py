@@ -11,10 +11,11 @@ from bench.protocol.spec import BROADCASTING_FORMS, Operator, RunSpec
 BATCH_NORMS = {"BatchNorm", "BatchNorm_v1", "_contrib_SyncBatchNorm", "_contrib_BatchNormWithReLU"}
 LOOKUPS = {"Embedding", "take", "one_hot", "gather_nd", "_contrib_SparseEmbedding"}
 
+NO_HALF_KERNEL_ON_A_GPU = {"LRN", "InstanceNorm"}
 # On CPU these have no float16 kernel, or hand float16 to MKL-DNN, which refuses it.
 _NO_HALF_KERNEL = {
-    *("Convolution", "Deconvolution", "FullyConnected", "RNN", "dot", "batch_dot", "Pooling", "LRN"),
-    *("softmax", "log_softmax", "SoftmaxOutput", "SoftmaxActivation", "Concat", "transpose", "add_n", "InstanceNorm"),
+    *("Convolution", "Deconvolution", "FullyConnected", "RNN", "dot", "batch_dot", "Pooling"),
+    *("softmax", "log_softmax", "SoftmaxOutput", "SoftmaxActivation", "Concat", "transpose", "add_n"),
     *("_contrib_BilinearResize2D", "_contrib_AdaptiveAvgPooling2D", "_contrib_ROIAlign"),
     *("_contrib_interleaved_matmul_selfatt_qk", "_contrib_interleaved_matmul_selfatt_valatt"),
     *("_contrib_interleaved_matmul_encdec_qk", "_contrib_interleaved_matmul_encdec_valatt"),

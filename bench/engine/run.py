@@ -7,7 +7,7 @@ import mxnet as mx
 import numpy as np
 
 from bench.data.batches import Batch, Batches
-from bench.engine import describe, devices, distributed, model, modes, operators, precision, rules, sites, sources
+from bench.engine import devices, distributed, model, modes, operators, precision, rules, sites, sources
 from bench.engine.modes.base import Staged
 from bench.protocol.evidence import Started
 from bench.protocol.node import Breadcrumb, NodePaths
@@ -48,7 +48,7 @@ class Run:
         mx.nd.waitall()
         seconds = time.perf_counter() - started
         weights_hash = hash_weights(loaded or devices.to_host(self.mode.weights()))
-        self.started = Started(weights_hash, seconds, describe.versions() if spec.variant.env else {})
+        self.started = Started(weights_hash, seconds)
         # Each rank draws its own dropout masks, as it would in any Horovod job.
         model.seed_everything((spec.seed + 1_000_003 * spec.rank.index) % 2**31)
 

@@ -1,12 +1,13 @@
 """A run's process: answers requests until the match hangs up."""
 
 import sys
+from dataclasses import replace
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any
 
 from bench.engine import devices, distributed, failures
-from bench.engine.describe import describe
+from bench.engine.describe import describe, versions
 from bench.engine.finish import finish
 from bench.engine.instruments import inspect, locate, probe, referee, retrace
 from bench.engine.loop import Loop
@@ -50,11 +51,11 @@ class Server:
                 return first_call(request, self.paths)
             case requests.OpenRendezvous(address):
                 return distributed.open_rendezvous(address)
-            case requests.Start(spec):
+            case requests.Start(spec, with_versions):
                 self.memory = OwnMemory(partial(devices.used_mb, devices.context(spec.device)))
                 with self.memory.working():
                     self.loop = Loop(Run(spec, self.paths, self.breadcrumb))
-                return self.loop.run.started
+                return replace(self.loop.run.started, versions=versions() if with_versions else {})
             case requests.Train():
                 with self.memory.working():
                     return self.loop.train(request)

@@ -121,12 +121,12 @@ def refuse_unfed_inputs(net: Any, inputs: list[Any], place: object) -> None:
             raise UserError(place, cause, fix)
 
 
-def convert_to_amp(block: Any, lists: dict[str, Any]) -> None:
+def convert_to_amp(block: Any, lists: dict[str, Any], dtype: str) -> None:
     """`amp.init` patches the functions that build graphs. A graph that is already built takes MXNet's graph pass."""
 
     def converted(symbol: Any, inputs: list[str]) -> Any:
         half, full, conditional = lists["target_precision_ops"], lists["fp32_ops"], lists["conditional_fp32_ops"]
-        return amp.convert_symbol(symbol, "float16", half, full, conditional, data_names=inputs)
+        return amp.convert_symbol(symbol, dtype, half, full, conditional, data_names=inputs)
 
     if isinstance(block, GraphBlock):
         block.graph = Graph(converted(block.graph.symbol, block.input_names))

@@ -1,15 +1,17 @@
 """Holds every variant against the baseline from identical state.
 
 The first steps are taken in fresh processes, as training took them. The later ones are taken in the processes that
-trained, whose Python has lived through the whole run. A step that gives cause for doubt is taken in fresh processes
-that have trained up to it.
+trained, whose Python has lived through the whole run. But those round and draw as they did in training, so a
+disagreement there only gives cause for doubt. A doubtful step is taken in fresh processes that have trained up to it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from bench.diagnosis import disagreements, failures, parting
-from bench.match.budget import Budget, OutOfTime
-from bench.match.comparer import Comparer, Side, Steps, switches
+from bench.match.budget import Budget
+from bench.match.channel import SlotLost
+from bench.match.comparer import Comparer, Side, Steps, incomparable
 from bench.match.launcher import Launcher
 from bench.match.rulings import Rulings
 from bench.match.run import Run
@@ -25,13 +27,15 @@ class Audit:
     def __init__(
         self, launcher: Launcher, baseline: Run, states: dict[int, Arrays], budget: Budget, tracing: TracingChecks
     ) -> None:
-        self.baseline, self.states, self.budget, self.tracing = baseline, states, budget, tracing
+        self.launcher, self.baseline, self.states, self.tracing = launcher, baseline, states, tracing
         self._comparer = Comparer(launcher, states, tracing)
         self._rulings = Rulings(self._comparer, budget, tracing)
         self._first = Steps(tuple(step for step in sorted(states) if step < FIRST_AUDITED_STEPS))
         self._all = Steps(tuple(sorted(states)), predict=True)
         self._telling_steps: list[int] = []
         """The doubtful steps at which some variant did disagree."""
+        self._later_doubts: dict[str, int] = {}
+        """The step at which a run disagreed in the process that trained."""
 
     def judge(self, runs: Sequence[Run]) -> list[Finding]:
         task = self.baseline.spec.workload.model.task
@@ -44,23 +48,42 @@ class Audit:
                     "Each rank normalizes this loss over its own rows, so it legitimately differs from one worker's."
                 )
         others = [run for run in others if not run.note]
-        later = self._later_steps(others)
+        later: dict[str, Comparison] = {}
         findings: dict[str, Finding] = {}
+        with self._contained([]):
+            later = self._later_steps(others)
         for run in sorted(others, key=lambda run: run.spec.variant.half):
-            findings = self._judge(run, later.get(run.name)) | findings
+            with self._contained([run]):
+                findings = self._judge(run, later.get(run.name)) | findings
+            if run.agreement == "differs" and not findings.keys() & {run.name, self.baseline.name}:
+                findings[run.name] = Finding(cause="unknown", message="It disagrees with the baseline.", wrong=True)
         if all(run.spec.variant.traced for run in (self.baseline, *others)):
-            findings = self._against_its_python() | findings
+            with self._contained([]):
+                findings = self._against_its_python() | findings
         if (wrong := findings.get(self.baseline.name)) and wrong.wrong:
             # What agrees with a wrong baseline is as wrong.
             findings = {run.name: wrong for run in others if run.agreement in ("identical", "close")} | findings
         return [findings[run.name].but(variant=run.name) for run in runs if run.name in findings]
 
+    @contextmanager
+    def _contained(self, runs: Sequence[Run]) -> Iterator[None]:
+        """An exception costs the audit of these runs, and nothing else that the match has found."""
+        try:
+            yield
+        except SlotLost:
+            raise
+        except Exception as error:
+            reason = self.launcher.log_exception("audit", error)
+            for run in runs:
+                run.note = f"Its audit failed: {reason}."
+
     def _later_steps(self, others: Sequence[Run]) -> dict[str, Comparison]:
+        """The comparisons that fresh processes need not repeat."""
         baseline, found = self.baseline, {}
         states = {step: weights for step, weights in self.states.items() if step >= FIRST_AUDITED_STEPS}
         series = None
         for run in others:
-            as_trained = not switches(baseline.spec, run.spec)
+            as_trained = not incomparable(baseline.spec, run.spec)
             if as_trained and states and run.team and run.team.alive and baseline.team and baseline.team.alive:
                 series = series or Series(
                     Party(baseline.spec, baseline.team),
@@ -71,13 +94,14 @@ class Audit:
                     steady=baseline.spec.variant.traced or self.tracing.changed_call(baseline.spec) is None,
                 )
                 side = Side.of(run)
-                found[run.name] = series.compare(Party(run.spec, run.team), side.loss_scale, side.before_step)
-                if found[run.name].disagreement and run.spec.survey.draws:
-                    del found[run.name]  # That may only mean other draws. Fresh processes can switch them off.
-            if run.name not in found or not found[run.name].disagreement:
-                run.close()
-        if not any(comparison.disagreement for comparison in found.values()):
-            baseline.close()
+                party = Party(run.spec, run.team)
+                comparison = series.compare(party, side.loss_scale, side.before_step, as_trained=True)
+                if comparison.disagreement:
+                    self._later_doubts[run.name] = comparison.disagreement.step
+                elif comparison.failure or not run.spec.may_use_tf32:
+                    found[run.name] = comparison
+            run.close()
+        baseline.close()
         return found
 
     def _judge(self, run: Run, later: Comparison | None) -> dict[str, Finding]:
@@ -86,21 +110,28 @@ class Audit:
         comparison = comparison.then(later) if later else comparison
         if run.spec.variant.workers != self.baseline.spec.variant.workers:
             run.note = disagreements.per_rank_note(run.spec.survey)
+        if comparison.failure and self._is_its_own(run, comparison.failure):
+            again = self._comparer.compare(*sides, self._all)
+            if again.failure:
+                finding = failures.explain(comparison.failure, model_is_valid=True)
+                return {run.name: finding.but(message=f"In the audit: {finding.message}", wrong=True)}
+            run.note = f"Its audit failed once, and not when it was repeated: {comparison.failure.message}."
+            comparison = again
         for step in self._doubtful_steps(run, comparison):
-            try:
-                with self.budget.spending():
-                    found = self._comparer.compare(*sides, Steps.around(step))
-            except OutOfTime:
-                run.note = f"It may differ from the baseline at step {step}, but `replay_seconds` left no time to look."
-                break
+            found = self._comparer.compare(*sides, Steps.around(step))
             if found.disagreement:
                 comparison.close()
                 steps, comparison = Steps.around(step), found
                 self._telling_steps.append(step)
                 break
+            if not found.agrees and not comparison.disagreement:
+                run.note = f"It may differ from the baseline at step {step}, and that step could not be taken again."
+                comparison = Comparison("unchecked")
+            elif step == self._later_doubts.get(run.name) and not (run.spec.may_use_tf32 or run.spec.survey.draws):
+                run.note = (
+                    f"At step {step} the process that trained disagreed with the baseline, but a fresh one did not."
+                )
         run.agreement = comparison.agreement
-        if comparison.failure and (finding := self._failure(run, comparison.failure, sides)):
-            return {run.name: finding}
         if not comparison.disagreement:
             return {}
         if not (ruling := self._rulings.rule(sides, comparison.disagreement, steps)):
@@ -111,30 +142,22 @@ class Audit:
     def _doubtful_steps(self, run: Run, so_far: Comparison) -> list[int]:
         """A later step shows that the two differ by then. One of these may show where that began."""
         from_the_start = so_far.disagreement and so_far.disagreement.step < FIRST_AUDITED_STEPS
-        if from_the_start or so_far.failure or so_far.agreement == "unchecked":
+        if from_the_start or so_far.agreement == "unchecked":
             return []
-        baseline, steps = self.baseline, list(self._telling_steps)
-        if not (switches(baseline.spec, run.spec) or baseline.spec.half or run.spec.half):
+        baseline, steps = self.baseline, [*self._telling_steps, self._later_doubts.get(run.name, 0)]
+        if not (incomparable(baseline.spec, run.spec) or baseline.spec.half or run.spec.half):
             steps.append(parting.parting_step(baseline.losses, run.losses) or 0)
         if baseline.spec.variant.traced != run.spec.variant.traced:
             steps.append(self.tracing.changed_call(run.spec) or 0)
         end = min(each.incident.step if each.incident else each.step for each in (baseline, run))
         return sorted({step for step in steps if FIRST_AUDITED_STEPS <= step < end})
 
-    def _failure(self, run: Run, failure: Failure, sides: tuple[Side, Side]) -> Finding | None:
-        """It counts against the variant only if it is the variant's own, and recurs."""
+    def _is_its_own(self, run: Run, failure: Failure) -> bool:
+        """Whether a failure in the audit could count against the variant, and is not reported already."""
         if failure.status in ("out_of_memory", "timeout") or failure.signal in failures.SENT_FROM_OUTSIDE:
             run.note = f"Its audit was cut short: {failure.message}."
-            return None
-        if run.prediction_failure:
-            return None
-        again = self._comparer.compare(*sides, self._all)
-        again.close()
-        if not again.failure:
-            run.note = f"Its audit failed once, and not when it was repeated: {failure.message}."
-            return None
-        finding = failures.explain(failure, model_is_valid=True)
-        return finding.but(message=f"In the audit: {finding.message}", wrong=True)
+            return False
+        return not run.prediction_failure
 
     def _against_its_python(self) -> dict[str, Finding]:
         """Graphs that froze the same Python agree with each other, so an imperative run is brought in."""

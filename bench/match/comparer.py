@@ -1,10 +1,11 @@
-"""Holds one way of running the model against another, in fresh processes."""
+"""Holds one way of running the model against another, in fresh processes whose arithmetic is repeatable."""
 
 from dataclasses import dataclass, replace
 
 from bench.match.launcher import Launcher
 from bench.match.run import Run
 from bench.match.series import Comparison, Party, Series
+from bench.match.switches import EXACT_ARITHMETIC
 from bench.match.team import Failed
 from bench.match.tracing import TracingChecks
 from bench.protocol.requests import GetWeights, Train
@@ -25,7 +26,7 @@ class Side:
     def of(cls, run: Run) -> "Side":
         # Its scaler halved at each of the first skips. Starting there saves the audit from repeating them.
         halvings = sum(index == step for index, step in enumerate(run.skipped))
-        scale = max(1.0, _FIRST_LOSS_SCALE / 2 ** min(halvings, 16)) if run.spec.variant.amp else None
+        scale = max(1.0, _FIRST_LOSS_SCALE / 2 ** min(halvings, 16)) if run.spec.variant.scales_loss else None
         return cls(run.spec, scale, run.incident.step if run.incident else None)
 
     def but(self, **changes: object) -> "Side":
@@ -55,7 +56,7 @@ class Steps:
         return cls((step - 1, step), trained=True)
 
 
-def switches(a: RunSpec, b: RunSpec) -> dict[str, bool]:
+def incomparable(a: RunSpec, b: RunSpec) -> dict[str, bool]:
     """What must be off for the two to be comparable at all."""
     split = a.variant.workers != b.variant.workers
     wanted = {
@@ -72,7 +73,7 @@ class Comparer:
 
     def compare(self, reference: Side, other: Side, steps: Steps) -> Comparison:
         """Where they disagree, the other's process is left for the caller to question, and to close."""
-        off = switches(reference.spec, other.spec)
+        off = incomparable(reference.spec, other.spec)
         comparison = self._compare(reference.but(**off), other.but(**off), steps)
         if comparison.disagreement and other.spec.survey.draws and not (off.get("no_draws") or other.spec.no_draws):
             # A graph may run two random operators in the other order, and so swap their draws.
@@ -115,7 +116,8 @@ class Comparer:
         )
 
     def _party(self, side: Side, steps: Steps) -> Party:
-        team = self._launcher.start("audit", side.spec)[0]
+        exact = side.spec.variant.but(env=side.spec.variant.env | EXACT_ARITHMETIC)
+        team = self._launcher.start("audit", side.spec.but(variant=exact))[0]
         length = steps.audited[0] if steps.trained else 0
         for step in range(0, length, _STEPS_AT_ONCE):
             if failure := team.ask(Train(min(_STEPS_AT_ONCE, length - step))).failure:

@@ -1,7 +1,6 @@
 """One match, from its plan to its record."""
 
 import time
-import traceback
 from collections.abc import Callable, Sequence
 
 from bench.diagnosis import failures
@@ -112,34 +111,22 @@ class Match:
         if not baseline or not self.plan.workload.audit:
             return []
         states: dict[int, Arrays] = {step: weights for group in self.groups for step, weights in group.states.items()}
-        try:
-            return Audit(self.launcher, baseline, states, budget, tracing).judge(runs)
-        except SlotLost:
-            raise
-        except Exception as error:
-            reason = self._logged("audit", error)
-        for run in runs:
-            if run is not baseline and not run.failure:
-                run.agreement, run.note = "unchecked", f"Its audit failed: {reason}."
-        return []
+        return Audit(self.launcher, baseline, states, budget, tracing).judge(runs)
 
     def _diagnose(
         self, runs: list[Run], budget: Budget, audited: list[Finding], tracing: TracingChecks
     ) -> list[Finding]:
+        findings = None
         try:
             findings = Replays(self.launcher, runs, budget, audited, tracing).explain()
             return findings + (tracing.first_calls(runs) if self.plan.workload.audit else [])
         except SlotLost:
             raise
         except Exception as error:
-            message = f"The diagnosis failed, so the cause is not known: {self._logged('diagnosis', error)}."
+            message = f"The diagnosis failed: {self.launcher.log_exception('diagnosis', error)}."
+        self.record.notes.append(message)
         troubled = [run for run in runs if run.status not in ("ok", "unsupported") or run.prediction_failure]
-        self.record.notes += [] if troubled else [message]
-        return audited + [Finding(cause="unknown", variant=run.name, message=message) for run in troubled]
-
-    def _logged(self, stage: str, error: Exception) -> str:
-        self.launcher.logs.append(f"== {stage} failed\n{''.join(traceback.format_exception(error))}")
-        return f"{type(error).__name__}: {error}".rstrip(": .")
+        return findings or audited + [Finding(cause="unknown", variant=run.name, message=message) for run in troubled]
 
     def _group(self, names: Sequence[str]) -> dict[str, Run]:
         self.launcher.close()
@@ -178,4 +165,5 @@ def _baseline(runs: list[Run]) -> Run | None:
 
 
 def _crowded_out(run: Run) -> bool:
-    return run.status == "out_of_memory" and not run.spec.workload.memory_limit_mb
+    """`memory_limit_mb` is for each run by itself, so fewer neighbours would not help one that passed it."""
+    return bool(run.failure and run.failure.status == "out_of_memory" and run.failure.origin != "limit")

@@ -15,6 +15,7 @@ from typing import Any
 
 from bench import system
 from bench.errors import Unfinished
+from bench.match import switches
 from bench.match.channel import HostFacts, Limits, SlotLost
 from bench.match.process import Process
 from bench.protocol.evidence import Failure
@@ -22,6 +23,7 @@ from bench.protocol.node import NodePaths
 from bench.protocol.requests import Describe
 from bench.protocol.spec import Device
 from bench.store.records import Slot
+from bench.system.cards import Card
 
 # glibc otherwise returns and re-faults pages in a pattern that makes identical processes differ in speed by up to 80%.
 STEADY_ALLOCATOR = {
@@ -92,8 +94,8 @@ class _Interpreter:
             self._process.wait()
         return Failure(status, message, self._log.read_text(errors="replace")[-4000:], phase="build")
 
-    def fork(self, paths: NodePaths, log: Path, channel: socket.socket) -> int:
-        pid = int(self._ask("fork", paths, log, descriptor=channel.fileno()))
+    def fork(self, paths: NodePaths, log: Path, env: dict[str, str], channel: socket.socket) -> int:
+        pid = int(self._ask("fork", paths, log, env, descriptor=channel.fileno()))
         self.children += 1
         return pid
 
@@ -113,14 +115,24 @@ class _Interpreter:
 
 class LocalHost:
     def __init__(
-        self, paths: NodePaths, device: Device, slot: Slot, address: str = "127.0.0.1", steady_allocator: bool = True
+        self,
+        paths: NodePaths,
+        device: Device,
+        slot: Slot,
+        address: str = "127.0.0.1",
+        steady_allocator: bool = True,
+        card: Card | None = None,
     ) -> None:
         self.paths = paths
         paths.scratch.mkdir(parents=True, exist_ok=True)
         self._folder = Path(tempfile.mkdtemp(prefix="slot-", dir=paths.scratch))
         threads = str(max(len(slot.cores), 1))
         self._env = {
+            # Ray and nvidia-smi number the cards in this order. CUDA's own puts the fastest first.
+            "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+            **switches.needed_by(card),
             **{key: value for key, value in os.environ.items() if not key.startswith("RAY_AUTH")},
+            **switches.ONE_RANDOM_GENERATOR,
             **system.library_path(),
             **(STEADY_ALLOCATOR if steady_allocator else {}),
             **({"CUDA_VISIBLE_DEVICES": ""} if device.kind == "cpu" else {}),
@@ -132,6 +144,8 @@ class LocalHost:
         self._preload = device.kind == "cpu" and len(slot.cores) <= 1
         self._interpreters: dict[tuple[tuple[str, str], ...], _Interpreter] = {}
         self._numbers = itertools.count()
+        if device.kind == "gpu":
+            slot = slot.model_copy(update={"gpu_settings": switches.in_force(card, self._env)})
         self.facts = HostFacts(device, slot, address, self._describe())
 
     def _describe(self) -> dict[str, str]:
@@ -145,6 +159,9 @@ class LocalHost:
         return dict(reply[0])
 
     def spawn(self, env: dict[str, str], zoo: bool) -> Process:
+        # These are first read by code on the GPU, so they can be set after the fork, and need no new interpreter.
+        late = {name: value for name, value in env.items() if name in switches.EXACT_ARITHMETIC}
+        env = {name: value for name, value in env.items() if name not in late}
         key = tuple(sorted(env.items()))
         interpreter = self._interpreters.pop(key, None)
         if not interpreter or not interpreter.alive:
@@ -162,7 +179,7 @@ class LocalHost:
                 if failure and not env:
                     # That is the installation's fault. With an `env` it is the variant's, and the others go on.
                     raise Unfinished(f"On {socket.gethostname()}, {failure.message}")
-                return failure or interpreter.fork(self.paths, log, theirs)
+                return failure or interpreter.fork(self.paths, log, late, theirs)
 
         return Process(start, Connection(ours.detach()), log, interpreter.reap)
 

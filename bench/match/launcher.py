@@ -1,5 +1,6 @@
 """Starts the processes of one match on its slots, and keeps their logs."""
 
+import traceback
 from collections.abc import Sequence
 
 from bench.match.channel import Host, Limits, Remains
@@ -9,6 +10,7 @@ from bench.protocol.requests import OpenRendezvous, Prepare, Start
 from bench.protocol.spec import Rank, RunSpec, Survey
 from bench.suite.plan import MatchPlan
 from bench.suite.variant import Variant
+from bench.text import listing
 
 
 class Launcher:
@@ -59,24 +61,41 @@ class Launcher:
             reason = "the model is a plain Block, which has no graph; derive it from HybridBlock"
         elif not variant.traced and survey.needs_graph:
             reason = "the Symbol has control flow, which only a graph can run"
+        elif variant.dtype == "float16" and not variant.amp and survey.float32_only:
+            reason = (
+                f"MXNet has no float16 kernel for {listing(survey.float32_only)}, even on a GPU; AMP gets round that"
+            )
+        elif variant.bfloat16 and (problem := self._problem("bfloat16_problem", variant)):
+            reason = problem
         elif variant.workers > 1:
-            problems = (host.facts.versions.get("horovod_problem") for host in self.hosts[: variant.workers])
-            reason = next(filter(None, problems), None)
+            reason = self._problem("horovod_problem", variant)
         return Failure("unsupported", reason) if reason else None
 
-    def start(self, label: str, spec: RunSpec) -> tuple[Team, Started]:
+    def _problem(self, kind: str, variant: Variant) -> str | None:
+        """The first that one of the variant's slots has."""
+        return next(filter(None, (host.facts.versions.get(kind) for host in self.hosts[: variant.workers])), None)
+
+    def start(self, label: str, spec: RunSpec, with_versions: bool = False) -> tuple[Team, Started]:
         team = self.team(label, spec.variant)
         if spec.variant.workers == 1:
-            return team, team.ask(Start(spec))
+            return team, team.ask(Start(spec, with_versions))
         facts = [host.facts for host in self.hosts[: spec.variant.workers]]
         (port,) = team.exchange([OpenRendezvous(facts[0].address)])
         nodes = tuple(each.slot.node_id or each.address for each in facts)
         ranks = [Rank(index, nodes, (facts[0].address, port), each.address) for index, each in enumerate(facts)]
         replies = team.exchange(
-            [Start(spec.but(rank=rank, device=each.device)) for rank, each in zip(ranks, facts, strict=True)]
+            [
+                Start(spec.but(rank=rank, device=each.device), with_versions)
+                for rank, each in zip(ranks, facts, strict=True)
+            ]
         )
         hashes = dict.fromkeys(reply.weights_hash for reply in replies)
         return team, Started("+".join(hashes), max(reply.seconds for reply in replies), replies[0].versions)
+
+    def log_exception(self, stage: str, error: Exception) -> str:
+        """Returns it in a line."""
+        self.logs.append(f"== {stage} failed\n{''.join(traceback.format_exception(error))}")
+        return f"{type(error).__name__}: {error}".rstrip(": .")
 
     def close(self) -> None:
         for team in self._teams:

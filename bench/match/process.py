@@ -6,6 +6,7 @@ import re
 import signal
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,15 @@ import psutil
 
 from bench.match.channel import Limits, Remains
 from bench.protocol.evidence import Failure
+from bench.protocol.exhaustion import says_out_of_memory
 from bench.protocol.node import Breadcrumb
+from bench.system import limits as system_limits
 
 _LOG_BYTES = 200_000
 _WATCH_SECONDS = 0.5
 _LAST_SHARE_OF_MEMORY = 0.03
+# At a container's limit the kernel may end all of it, Ray's node included. So a run is ended sooner there.
+_LAST_SHARE_OF_A_CONTAINER, _CONTAINER_WATCH_SECONDS = 0.1, 0.05
 
 
 class Process:
@@ -33,6 +38,7 @@ class Process:
         self._exit_code: int | None = None
         self._peak_mb: float | None = None
         self._oom_kills = _oom_kills()
+        self._watch_seconds = _CONTAINER_WATCH_SECONDS if system_limits.memory().limited else _WATCH_SECONDS
 
     def send(self, request: Any, limits: Limits) -> None:
         if not self.pid:
@@ -50,13 +56,17 @@ class Process:
     def poll(self, seconds: float) -> tuple[Any] | None:
         if self._failed_start:
             return (self._failed_start,)
+        deadline = time.monotonic() + min(seconds, _WATCH_SECONDS)
         try:
-            if self._connection.poll(min(seconds, _WATCH_SECONDS)):
+            while not (ready := self._connection.poll(min(seconds, self._watch_seconds))):
+                if (failure := self._short_of_memory()) or time.monotonic() >= deadline:
+                    break
+            if ready:
                 reply = self._connection.recv()
-                return (self._over_memory_limit() or reply,)
+                return (self._short_of_memory() or reply,)
         except (EOFError, OSError):
             return (self._death(),)
-        failure = self._broken_limit()
+        failure = failure or self._broken_limit()
         return (failure,) if failure else None
 
     def pause(self) -> None:
@@ -112,14 +122,22 @@ class Process:
         name = signal.Signals(-code).name if -code in set(signal.Signals) else f"signal {-code}"
         if -code == signal.SIGKILL and _oom_kills() > self._oom_kills:
             return self._failure("out_of_memory", "the kernel ended it for lack of memory", name)
-        if re.search("bad_alloc|Failed to allocate", self._read_log()[-20_000:]):
+        # An exception in one of MXNet's threads aborts. Before any other death, such words may be the model's own.
+        if -code == signal.SIGABRT and says_out_of_memory(self._read_log()[-20_000:]):
             return self._failure("out_of_memory", "an allocation failed", name)
         return self._failure("crashed", f"the process died of {name} ({signal.strsignal(-code)})", name)
 
-    def _over_memory_limit(self) -> Failure | None:
-        limit = self._limits.memory_mb
+    def _short_of_memory(self) -> Failure | None:
+        limit, memory = self._limits.memory_mb, system_limits.memory()
         if limit and (peak := self.remains().peak_memory_mb or 0) > limit:
-            return self._failure("out_of_memory", f"it used {peak:,.0f} MB, over memory_limit_mb = {limit}")
+            failure = self._failure("out_of_memory", f"it used {peak:,.0f} MB, over memory_limit_mb = {limit}")
+            return replace(failure, origin="limit")
+        if memory.available < (_LAST_SHARE_OF_A_CONTAINER if memory.limited else _LAST_SHARE_OF_MEMORY) * memory.total:
+            # A small run is not the reason, and ending it would not help.
+            peak = self.remains().peak_memory_mb or 0
+            if peak * 2**20 > 4 * _LAST_SHARE_OF_MEMORY * memory.total:
+                whose = "the container's memory" if memory.limited else "memory"
+                return self._failure("out_of_memory", f"it had taken {peak:,.0f} MB when {whose} ran out")
         return None
 
     def _broken_limit(self) -> Failure | None:
@@ -129,14 +147,8 @@ class Process:
                 return self._death()
             family = [process, *process.children(recursive=True)]
             used = sum(sum(member.cpu_times()[:4]) for member in family)
-            resident = process.memory_info().rss
         except psutil.Error:
-            used, resident = None, 0
-        if failure := self._over_memory_limit():
-            return failure
-        memory = psutil.virtual_memory()
-        if memory.available < _LAST_SHARE_OF_MEMORY * memory.total < resident / 4:
-            return self._failure("out_of_memory", f"it had taken {resident / 2**20:,.0f} MB when memory ran out")
+            used = None
         now, limits = time.monotonic(), self._limits
         if now - self._sent > limits.seconds:
             return self._hang(f"it did not answer within {limits.seconds:g} s (`timeout`)")

@@ -84,7 +84,7 @@ class Replays:
     ) -> Iterator[Progress]:
         # Ranks must stop together, so they are watched one step at a time.
         single = watch and run.spec.variant.workers > 1
-        chunk = 1 if single else max(1, min(50, int(_CHUNK_SECONDS / run.step_seconds)))
+        chunk = 1 if single else _steps_at_once(run)
         for step in range(0, until, chunk):
             self.budget.check()
             progress = team.ask(Train(min(chunk, until - step), stepwise, watch))
@@ -124,8 +124,14 @@ class Replays:
                 case.limit = "A replay from the same seed came out clean, so the fault is not deterministic."
                 return None
             step = case.incident.step
-            tapes = [] if run.spec.survey.draws else team.ask_each(Inspect(step, weights))
-        if not any(blame.find(tape, case.incident) for tape in tapes) and (not tapes or not run.spec.variant.traced):
+            tapes = [] if run.spec.survey.draws or run.spec.variant.bfloat16 else team.ask_each(Inspect(step, weights))
+        if run.spec.variant.bfloat16:
+            # bfloat16 overflows where float32 does, and most operators cannot take it alone. So float32 is looked into.
+            with self.launcher.start("replay in float32", run.spec.but(variant=run.spec.variant.in_float32()))[
+                0
+            ] as team:
+                tapes = team.ask_each(Inspect(step, weights))
+        elif not any(blame.find(tape, case.incident) for tape in tapes) and (not tapes or not run.spec.variant.traced):
             tapes = self._first_taking(run, step)
         rank = next((rank for rank, tape in enumerate(tapes) if blame.find(tape, case.incident)), None)
         case.tape = tapes[rank or 0]
@@ -176,7 +182,7 @@ class Replays:
                 twin.start(self.launcher)
                 while twin.training and twin.sound:
                     self.budget.check()
-                    twin.train(max(1, min(50, int(_CHUNK_SECONDS / run.step_seconds))))
+                    twin.train(_steps_at_once(run))
             twin.close()
             if twin.incident:
                 self._incident(twin)
@@ -254,3 +260,8 @@ class Replays:
         rounds = _ROUNDS_FOR_A_CRASH if run.status == "crashed" else 1
         finding = try_remedies(finding, run.spec, candidates, partial(self._is_clean, run), self.budget, rounds)
         return remedies.in_light_of_trials(finding)
+
+
+def _steps_at_once(run: Run) -> int:
+    """Few enough that the budget is checked often."""
+    return max(1, min(50, int(_CHUNK_SECONDS / run.step_seconds)))

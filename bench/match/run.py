@@ -55,7 +55,7 @@ class Run:
         if self.failure:
             return
         try:
-            self.team, started = launcher.start(self.name, self.spec)
+            self.team, started = launcher.start(self.name, self.spec, with_versions=bool(self.spec.variant.env))
         except Failed as failed:
             self.failure = failed.failure
         else:

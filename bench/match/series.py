@@ -46,9 +46,9 @@ class Comparison:
             self.disagreement.parties[1].team.close()
 
     def then(self, later: "Comparison") -> "Comparison":
-        """Both series together: the first fault, else the weaker agreement."""
+        """Both series together: the first disagreement, else the first failure, else the weaker agreement."""
         order = ["differs", "close", "identical", "unchecked"]
-        return min(self, later, key=lambda each: (not each.failure, order.index(each.agreement)))
+        return min(self, later, key=lambda each: (not each.disagreement, not each.failure, order.index(each.agreement)))
 
 
 class Series:
@@ -79,11 +79,16 @@ class Series:
                 self._steps.append((probe, tensors))
 
     def compare(
-        self, other: Party, loss_scale: float | None, before_step: int | None, only: tuple[int, str] | None = None
+        self,
+        other: Party,
+        loss_scale: float | None,
+        before_step: int | None,
+        only: tuple[int, str] | None = None,
+        as_trained: bool = False,
     ) -> Comparison:
-        """`only` is the one step, and the one kind of tensor, to judge."""
+        """`only` is the one step, and the one kind of tensor, to judge. `as_trained`: neither has exact arithmetic."""
         specs = self.reference.spec, other.spec
-        precision = tolerance.FLOAT16 if any(spec.half for spec in specs) else tolerance.FLOAT32
+        precision = tolerance.coarsest(specs, as_trained)
         # With random operators on, a gap may only mean other draws. The caller asks again with them off.
         drawing = other.spec.survey.draws and not other.spec.no_draws
         result = Comparison("unchecked")

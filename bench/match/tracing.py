@@ -11,7 +11,6 @@ from bench.protocol.evidence import Failure
 from bench.protocol.requests import FirstCall, Retrace, RunGraph
 from bench.protocol.spec import Operator, RunSpec
 from bench.store.records import Finding
-from bench.suite.variant import Variant
 
 _LEAST_RETRACING_SECONDS = 1.0
 _SHARE_OF_TRAINING = 0.05
@@ -28,8 +27,7 @@ class TracingChecks:
 
     def changed_call(self, spec: RunSpec) -> int | None:
         """The first call at which the model's Python builds another graph than at its first, if one was seen."""
-        plain = spec.but(variant=spec.variant.plain())
-        key = plain.variant.model_dump_json()
+        plain, key = _plain(spec)
         if key not in self._changed_calls and spec.workload.model.is_python and spec.survey.has_graph:
             self._changed_calls[key] = None
             with suppress(Failed), self._launcher.start("retracing", plain)[0] as team:
@@ -38,8 +36,7 @@ class TracingChecks:
 
     def run_graph(self, spec: RunSpec) -> tuple[Operator, ...] | Failure:
         """The operators that must broadcast for the graph to run one operator at a time, or why it cannot run so."""
-        plain = spec.but(variant=spec.variant.plain())
-        key = plain.variant.model_dump_json()
+        plain, key = _plain(spec)
         if key not in self._graphs:
             try:
                 with self._launcher.start("the graph, one operator at a time", plain)[0] as team:
@@ -56,17 +53,17 @@ class TracingChecks:
             spec = run.spec
             hybridized = spec.variant.mode in ("hybridized", "static") and not run.failure
             if hybridized and spec.survey.deferred and spec.workload.model.is_python:
-                key = spec.variant.plain().model_dump_json()
+                plain, key = _plain(spec)
                 if key not in found:
-                    found[key] = self._first_call(spec, spec.variant.plain())
+                    found[key] = self._first_call(plain)
                 if finding := found[key]:
                     findings.append(finding.but(variant=run.name))
         return findings
 
-    def _first_call(self, spec: RunSpec, variant: Variant) -> Finding | None:
+    def _first_call(self, spec: RunSpec) -> Finding | None:
         def failure(called_before: bool) -> Failure | None:
             try:
-                with self._launcher.team("first call", variant) as team:
+                with self._launcher.team("first call", spec.variant) as team:
                     return team.ask(FirstCall(spec.workload, spec.seed, spec.device, called_before))
             except Failed as failed:
                 return failed.failure
@@ -75,3 +72,9 @@ class TracingChecks:
         if not raised or raised.status != "error":
             return None
         return interfaces.first_call_raises(raised, cured_by_a_call=not failure(called_before=True))
+
+
+def _plain(spec: RunSpec) -> tuple[RunSpec, str]:
+    """The imperative run of the same model, and a key that all the variants of that model share."""
+    variant = spec.variant.plain()
+    return spec.but(variant=variant), variant.model_dump_json()

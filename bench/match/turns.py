@@ -15,6 +15,8 @@ TURN_SECONDS = {"cpu": 0.018, "gpu": 0.1}
 _LONGEST_TURN_SECONDS = 0.1
 # The other runs have emptied the caches, which costs a turn's first step about half a millisecond.
 _LEAD_IN_BELOW_SECONDS = 0.1
+# A turn of two steps now and then shifts the phase. More of them would only leave fewer turns to compare.
+_MOSTLY_SINGLE_STEPS = (1, 1, 1, 1, 1, 1, 1, 2)
 FIRST_AUDITED_STEPS = 2
 
 
@@ -32,14 +34,13 @@ def turn_lengths(steps: int, size: int, lead_in: int, rng: random.Random) -> Ite
 
     With a lead-in the lengths are drawn, or the lead-ins would keep falling on one phase of a periodic cost.
     """
-    longest = max(size, 2) if lead_in else size
-    shortest = 2 * longest // 3 if lead_in else size
-    length = lead_in + rng.randint(1 if lead_in else size, longest)
+    sizes = [size] if not lead_in else range(2 * size // 3, size + 1) if size > 1 else _MOSTLY_SINGLE_STEPS
+    length = lead_in + (rng.randint(1, max(sizes)) if lead_in else size)
     # A stub of a last turn would be timed mostly on its start, so it joins the one before.
     while steps - length >= lead_in + max(1, size / 2):
         yield length
         steps -= length
-        length = lead_in + rng.randint(shortest, longest)
+        length = lead_in + rng.choice(sizes)
     yield steps
 
 

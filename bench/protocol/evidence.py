@@ -14,7 +14,7 @@ class Failure:
     """A traceback, or the stack at a crash."""
     step: int | None = None
     phase: str | None = None
-    origin: Literal["mxnet", "tracing", "data", "empty_epoch", "machine", "other"] = "other"
+    origin: Literal["mxnet", "tracing", "data", "empty_epoch", "machine", "limit", "other"] = "other"
     source: str | None = None
     operator: str | None = None
     layer: str | None = None
@@ -27,7 +27,7 @@ class Started:
     weights_hash: str
     seconds: float
     versions: dict[str, str] = field(default_factory=dict)
-    """Of the libraries that it imported, if the variant has an `env` of its own."""
+    """Of the libraries that it imported, if they were asked for."""
 
 
 @dataclass(frozen=True)

@@ -49,6 +49,7 @@ class OpenRendezvous(Request[int]):
 @dataclass(frozen=True)
 class Start(Request[Started]):
     spec: RunSpec
+    with_versions: bool = False
 
 
 @dataclass(frozen=True)

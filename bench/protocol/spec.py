@@ -56,6 +56,8 @@ class Survey:
     """Whether the model has random operators."""
     looks_up: bool = False
     """Whether it has operators that take indices, as Embedding does."""
+    float32_only: tuple[str, ...] = ()
+    """Its operators that have no float16 kernel on a GPU."""
     deferred: bool = False
     """Whether some parameter learns its shape only from the first batch."""
     returns_a_variable: bool = False
@@ -118,7 +120,12 @@ class RunSpec:
 
     @property
     def emulated(self) -> bool:
-        return self.half and self.device.kind == "cpu"
+        float16 = (self.variant.half and not self.variant.bfloat16) or (self.survey.half and not self.no_casts)
+        return float16 and self.device.kind == "cpu"
+
+    @property
+    def may_use_tf32(self) -> bool:
+        return self.device.kind == "gpu"
 
     @property
     def batch_size(self) -> int:

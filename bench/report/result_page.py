@@ -34,6 +34,7 @@ def write(result: Result, path: Path) -> None:
         scalings={w.name: chart for w in workloads if (chart := charts.scaling(w, variant_styles))},
         notes={w.name: found for w in workloads if (found := notices.notes(w))},
         devices=sorted({(slot.node, slot.device, slot.driver or "") for slot in slots}),
+        gpu_settings=sorted({item for slot in slots for item in slot.gpu_settings.items()}),
         versions=stored.manifest.versions | (stored.matches[0].versions if stored.matches else {}),
         emulated=any(variant.emulated for workload in workloads for variant in workload.variants),
         mean=intervals.mean,

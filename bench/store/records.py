@@ -112,6 +112,8 @@ class Slot(Record):
     other_processes: list[str] = []
     gpu_problem: str | None = None
     """Why the slot's GPU was not used."""
+    gpu_settings: dict[str, str] = {}
+    """Whether TF32, cuDNN's autotuning and the like were on in the timed runs."""
 
     @property
     def device(self) -> str:

@@ -23,16 +23,16 @@ from bench.suite import dependencies
 from bench.suite.plan import Suite
 from bench.text import encodable
 
-# Ray refuses a larger upload.
-MOST_BYTES = 500 << 20
+# Ray's dashboard refuses an upload over 100 MiB. That is a zip file with no compression, and a header for each file.
+MOST_BYTES = 99 << 20
 _FILES = "files"
 
 
 def submit(jobs: Jobs, suite: Suite) -> str:
     """Returns the job's name."""
     files = {file for entry in suite.entries for file in dependencies.shipped_files(entry.workload)}
-    if (size := sum(Path(file).stat().st_size for file in files)) > MOST_BYTES:
-        cause = f"its files take {size >> 20:,} MB, and Ray Jobs carries at most {MOST_BYTES >> 20}"
+    if (size := sum(Path(file).stat().st_size + 2 * len(file) + 100 for file in files)) > MOST_BYTES:
+        cause = f"its files take {size / 2**20:,.1f} MiB, and Ray Jobs carries at most {MOST_BYTES >> 20}"
         raise UserError(suite.path or suite.name, cause, "Put the data on the nodes, and set data.on_nodes = true.")
     if odd := next((file for file in sorted(files) if encodable(file) != file), None):
         raise UserError(odd, "its name is not UTF-8, so Ray Jobs cannot carry it", "Rename it.")

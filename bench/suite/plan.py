@@ -23,6 +23,10 @@ class Settings(Table):
     wait_seconds: Seconds = 300
     retries: Annotated[int, Field(ge=0)] = 2
 
+    @property
+    def needs_gpu(self) -> bool:
+        return self.device == "gpu" or self.accelerator is not None
+
 
 @dataclass(frozen=True)
 class Entry:

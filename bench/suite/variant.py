@@ -14,6 +14,7 @@ _LIBRARY_SWITCHES = ("MXNET_", "OMP_", "MKL_", "MKLDNN_", "DNNL_", "OPENBLAS_", 
 class Variant(Table):
     mode: Annotated[Literal["imperative", "hybridized", "static", "symbolic"], one_of("mode", *MODES)] = "hybridized"
     amp: bool = False
+    amp_dtype: Annotated[Literal["float16", "bfloat16"], one_of("dtype", "float16", "bfloat16")] | None = None
     dtype: Annotated[Literal["float32", "float16"], one_of("dtype", "float32", "float16")] = "float32"
     fp32_ops: Items[str] = ()
     workers: Annotated[Count, Field(le=1024)] = 1
@@ -34,12 +35,25 @@ class Variant(Table):
     def _check(self) -> Self:
         if self.fp32_ops and not self.amp:
             raise BadKey("fp32_ops", "only AMP has operator lists. Set amp = true")
+        if self.amp_dtype and not self.amp:
+            raise BadKey("amp_dtype", "it is the type that AMP computes in. Set amp = true")
+        if self.bfloat16 and self.dtype == "float16":
+            raise BadKey("dtype", "a network that is cast to float16 cannot also compute in bfloat16")
         return self
 
     @property
     def half(self) -> bool:
-        """Whether any of it computes in float16."""
+        """Whether any of it computes in 16 bits."""
         return self.amp or self.dtype == "float16"
+
+    @property
+    def bfloat16(self) -> bool:
+        return self.amp_dtype == "bfloat16"
+
+    @property
+    def scales_loss(self) -> bool:
+        """bfloat16 has float32's range, so its gradients need no lifting."""
+        return self.amp and not self.bfloat16
 
     @property
     def traced(self) -> bool:
@@ -53,7 +67,7 @@ class Variant(Table):
         return self.model_dump(mode="json", exclude_none=True)
 
     def in_float32(self) -> "Variant":
-        return self.but(amp=False, dtype="float32", fp32_ops=())
+        return self.but(amp=False, amp_dtype=None, dtype="float32", fp32_ops=())
 
     def plain(self) -> "Variant":
         """The same model in the simplest way: imperative, in float32, on one worker, with no switches for MXNet."""
@@ -73,5 +87,6 @@ BUILT_IN = {
     "amp-imperative": Variant(mode="imperative", amp=True),
     "amp-symbolic": Variant(mode="symbolic", amp=True),
     "float16": Variant(mode="hybridized", dtype="float16"),
+    "amp-bf16": Variant(mode="hybridized", amp=True, amp_dtype="bfloat16"),
 }
 DEFAULT = ("imperative", "hybridized", "static", "symbolic", "amp")

@@ -1,4 +1,4 @@
-"""The system libraries that MXNet's wheels need and do not ship."""
+"""What MXNet needs of the machine. Here: the system libraries that its wheels need and do not ship."""
 
 import ctypes.util
 import importlib.metadata
@@ -27,6 +27,7 @@ CUDA_WHEELS = {
     f"nvidia-{folder.replace('_', '-')}-cu11": folder
     for folder in "cublas cuda_nvrtc cuda_runtime cudnn cufft curand cusolver cusparse nccl nvtx".split()  # noqa: SIM905
 }
+NO_CUDA = "this MXNet was built without CUDA; install the CUDA build with `make setup-gpu`"
 
 
 def explain(error: str) -> str:
@@ -50,6 +51,11 @@ def installed(distribution: str, path: str = "") -> Path | None:
         return Path(str(importlib.metadata.distribution(distribution).locate_file(path)))
     except importlib.metadata.PackageNotFoundError:
         return None
+
+
+def is_cpu_build() -> bool:
+    """Whether MXNet is the wheel without CUDA, which can be told without importing it."""
+    return set(importlib.metadata.packages_distributions().get("mxnet", ())) == {"mxnet"}
 
 
 def cuda_folders() -> dict[str, Path]:

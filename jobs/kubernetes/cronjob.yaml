@@ -46,6 +46,10 @@ spec:
                 - name: RAY_AUTH_TOKEN
                   valueFrom:
                     secretKeyRef: { name: matchbench-ray, key: auth_token }
+                # raycluster-gpu.yaml sets this to gpu.
+                - name: MATCHBENCH_DEVICE
+                  valueFrom:
+                    configMapKeyRef: { name: matchbench, key: device, optional: true }
               resources:
                 requests: { cpu: "1", memory: 2Gi }
                 limits: { memory: 4Gi }

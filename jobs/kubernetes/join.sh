@@ -12,7 +12,7 @@ trap 'stopping=1; [[ -z $child ]] || kill "$child" 2>/dev/null' TERM INT
 
 log=$(mktemp) || exit 3
 PYTHONUNBUFFERED=1 RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S=0 \
-  ray start --block --address="$address" --num-cpus=0 --num-gpus=0 --object-store-memory=$((200 << 20)) \
+  python -P -m bench.cluster.ray_command start --block --address="$address" --num-cpus=0 --num-gpus=0 --object-store-memory=$((200 << 20)) \
   --dashboard-agent-listen-port=0 >"$log" 2>&1 &
 node=$!
 trap 'trap "" TERM INT; kill "$node" 2>/dev/null; wait "$node"; rm -f "$log"' EXIT

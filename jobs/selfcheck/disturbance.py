@@ -11,7 +11,7 @@ from subprocess import PIPE, Popen
 
 from bench.cluster import hardware
 from bench.match.conduct import TRAINING_SHARE, conduct
-from bench.match.host import STEADY_ALLOCATOR, LocalHost
+from bench.match.host import LocalHost
 from bench.protocol.node import NodePaths
 from bench.protocol.spec import Device
 from bench.store.records import Slot
@@ -45,7 +45,7 @@ def _side_by_side(plan: MatchPlan, block: int, scratch: Path) -> dict[str, float
     cores = hardware.Cores(1)
     hardware.pin(cores.numbers)
     workload = plan.workload
-    env = runners.plain_env() | STEADY_ALLOCATOR | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    env = runners.slot_env()
     # Seconds a step, by the number of the turn that each block followed.
     blocks: dict[str, dict[int, float]] = {mode: {} for mode in MODES}
     turns = itertools.count()

@@ -7,6 +7,7 @@ import multiprocessing
 import os
 import random
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Iterable, Iterator
@@ -70,15 +71,20 @@ def planted_slowdown(scratch: Path) -> Iterator[Figure]:
 
 
 def periodic_costs(scratch: Path) -> Iterator[Figure]:
-    """Every variant stalls for the same time in all: the first at each step, the others once in a period."""
-    variants = {
-        f"period-{period}": {"env": {"PERIOD": period, "STALL_SECONDS": str(period * STEP_SECONDS)}}
-        for period in (1, 2, 8, 13, 50)
-    }
+    """Every variant stalls for the same time in all: the first at each step, the others once in a period.
+
+    They still differ, since a stall leaves the caches cold. So the true ratios are those of a bare loop's totals.
+    """
+    periods = (1, 2, 8, 13, 50)
+    variants = {f"every-{n}": {"env": {"PERIOD": n, "STALL_SECONDS": str(n * STEP_SECONDS)}} for n in periods}
     keys = {"model": str(Path(__file__).with_name("stalling_mlp.py")), "seeds": SEEDS, "steps": 200, "audit": False}
     result, _ = runners.matchbench(keys | {"variants": list(variants), "variant": variants}, scratch)
-    for row in result.summary[1:].itertuples():
-        yield Figure(f"Error of a speed-up, with a stall of {row.variant}", abs(row.speedup - 1), PERCENT, at_most=0.05)
+    loop = [sys.executable, Path(__file__).with_name("stalling_loop.py"), *map(str, (STEP_SECONDS, *periods))]
+    pinned = ["taskset", "-c", str(hardware.physical_cores()[0]), *loop]
+    steps = [float(word) for word in runners.output(pinned, runners.slot_env()).split()]
+    for period, step, speedup in list(zip(periods, steps, result.summary.speedup, strict=True))[1:]:
+        error = abs(speedup / (steps[0] / step) - 1)
+        yield Figure(f"Error of a speed-up, with a stall every {period} steps", error, PERCENT, at_most=0.05)
 
 
 def simulated_coverage(scratch: Path) -> Iterator[Figure]:

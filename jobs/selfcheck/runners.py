@@ -17,6 +17,7 @@ import bench
 from bench import system
 from bench.data import decode
 from bench.data.batches import Batches
+from bench.match.host import STEADY_ALLOCATOR
 from bench.suite.workload import Workload
 
 COMMAND = [sys.executable, "-m", "bench"]
@@ -45,6 +46,11 @@ def output(command: list[Any], env: Mapping[str, str] | None = None) -> str:
 
 def plain_env() -> dict[str, str]:
     return os.environ | system.library_path()
+
+
+def slot_env() -> dict[str, str]:
+    """For a bare loop that is to have the threads and allocator of a match's runs."""
+    return plain_env() | STEADY_ALLOCATOR | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 def plain_command(workload: Workload, mode: str, seed: int, scratch: Path, on_request: bool = False) -> list[str]:

@@ -4,6 +4,7 @@
 #   sbatch [SLURM OPTIONS] jobs/slurm/nightly.sbatch [SUITE --root DIR [OPTIONS]]
 #
 # Submit it from a checkout that every node can see, or name one in MATCHBENCH_CHECKOUT.
+# It asks for no GPU, since a cluster that has none would refuse the job. gpu.sbatch asks for them.
 #
 #SBATCH --job-name=matchbench-nightly
 #SBATCH --nodes=2
@@ -19,6 +20,10 @@ bin=$checkout/.venv/bin
 if [[ ! -x $bin/matchbench ]]; then
   echo "Error: $bin/matchbench is missing. Run \`make setup\` in the checkout, or set MATCHBENCH_CHECKOUT." >&2
   exit 2
+fi
+# The CUDA build is installed to run on GPUs, so a job that has it does not fall back on a CPU.
+if compgen -G "$checkout/.venv/lib/python*/site-packages/mxnet_cu*" >/dev/null; then
+  export MATCHBENCH_DEVICE=${MATCHBENCH_DEVICE:-gpu}
 fi
 (($#)) || set -- "$checkout/jobs/nightly.toml" --root results/nightly --fail-on failed,nonfinite,differs
 

@@ -36,8 +36,6 @@ export TMPDIR=$scratch
 
 if [[ $SLURMD_NODENAME == "$head" ]]; then
   role=(--head --port="${address##*:}" --include-dashboard=false)
-  # On loopback, the head need not look up its route to the internet.
-  [[ $own_address != 127.* ]] || export RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=0
 else
   role=(--address="$address")
   until (: <"/dev/tcp/${address%:*}/${address##*:}") 2>/dev/null; do
@@ -48,7 +46,7 @@ fi
 
 cores=$("$bin/python" -c 'from bench.cluster.hardware import usable_cores; print(usable_cores())') || exit 3
 ((cores <= SLURM_CPUS_ON_NODE)) || cores=$SLURM_CPUS_ON_NODE
-"$bin/ray" start --block "${role[@]}" --node-ip-address="$own_address" --temp-dir="$scratch" \
+"$bin/python" -P -m bench.cluster.ray_command start --block "${role[@]}" --node-ip-address="$own_address" --temp-dir="$scratch" \
   --num-cpus="$cores" --num-gpus="${SLURM_GPUS_ON_NODE:-0}" --object-store-memory=$((1 << 30)) \
   --min-worker-port=0 --max-worker-port=0 --dashboard-agent-listen-port=0 --disable-usage-stats \
   --log-style=record --log-color=false </dev/null &

@@ -16,7 +16,7 @@ from bench.protocol.spec import Arrays
 
 
 def numbered(name: str, arrays: Iterable[Any]) -> Arrays:
-    found = [array.asnumpy() for array in arrays]
+    found = [devices.to_numpy(array) for array in arrays]
     return {name: found[0]} if len(found) == 1 else {f"{name} {i}": array for i, array in enumerate(found)}
 
 

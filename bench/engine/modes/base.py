@@ -33,7 +33,7 @@ class Mode(ABC):
         self.spec, self.parts = spec, parts
         self.context = devices.context(spec.device)
         self.rules = rules.for_run(spec)
-        self.scaler = precision.scaler() if spec.variant.amp else None
+        self.scaler = precision.scaler() if spec.variant.scales_loss else None
         self.rows = spec.batch_size // spec.variant.workers
         self.parameters = {name: p for name, p in parts.parameters().items() if name in spec.survey.weights}
         self.traces: dict[str, Trace] = {}

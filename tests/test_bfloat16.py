@@ -1,0 +1,58 @@
+"""AMP in bfloat16. The tests that train need a processor with its instructions."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import bench
+from bench.errors import UserError
+from bench.suite.load import load_suite
+from tests.helpers import ROOT, causes, made_result, made_run, statuses
+
+HAS_BFLOAT16 = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+trains = pytest.mark.skipif(not HAS_BFLOAT16, reason="this processor has no bfloat16 instructions")
+CASES = ROOT / "tests" / "cases"
+VARIANTS = ["imperative", "amp-bf16"]
+
+
+@pytest.mark.real
+def test_it_runs_only_where_the_processor_has_the_instructions(play, host, monkeypatch):
+    assert ("bfloat16_problem" not in host.facts.versions) == HAS_BFLOAT16
+    monkeypatch.setattr(host, "facts", replace(host.facts, versions={"bfloat16_problem": "it has none"}))
+    record = play(model="mlp", variants=VARIANTS, steps=2)
+    assert (statuses(record), record.runs[1].error) == ({"imperative": "ok", "amp-bf16": "unsupported"}, "it has none")
+
+
+@trains
+@pytest.mark.real
+@pytest.mark.parametrize("model", ["mlp", "convnet"])
+def test_it_learns_takes_turns_and_is_audited(play, model):
+    record = play(model=model, variants=VARIANTS, steps=60)
+    full, half = record.runs
+    assert (half.status, half.agreement, half.emulated, half.skipped, record.findings) == ("ok", "close", False, [], [])
+    assert [turn.key for turn in half.turns] == [turn.key for turn in full.turns]
+    assert 1e-5 < abs(half.losses[0] - full.losses[0]) < 2e-2
+    assert half.val_accuracy > 0.8
+
+
+@trains
+@pytest.mark.real
+@pytest.mark.parametrize(
+    ("case", "cause"), [("shared_spread_regressor", "wrong_gradient"), ("three_way_nll_mlp", "invalid_operation")]
+)
+def test_its_faults_are_found_and_not_put_down_to_its_precision(play, case, cause):
+    assert ("amp-bf16", cause) in causes(play(model=str(CASES / f"{case}.py"), variants=VARIANTS))
+
+
+def test_it_is_ranked_and_measured_against_its_own_mode(tmp_path):
+    seconds = {"imperative": 0.02, "hybridized": 0.01, "amp-bf16": 0.005}
+    runs = [made_run(name, each) for name, each in seconds.items()]
+    result = bench.load(made_result(tmp_path, lambda plan: runs, variants=list(seconds)))
+    assert result.verdicts["mlp"].recommended == "amp-bf16"
+    assert result.summary.speedup_over_float32[2] == pytest.approx(2)
+
+
+def test_amp_dtype_needs_amp():
+    with pytest.raises(UserError, match="amp = true"):
+        load_suite({"model": "mlp", "variant": {"mine": {"amp_dtype": "bfloat16"}}})
