@@ -56,3 +56,16 @@ def test_it_is_ranked_and_measured_against_its_own_mode(tmp_path):
 def test_amp_dtype_needs_amp():
     with pytest.raises(UserError, match="amp = true"):
         load_suite({"model": "mlp", "variant": {"mine": {"amp_dtype": "bfloat16"}}})
+
+
+@trains
+@pytest.mark.real
+def test_an_lstm_that_amp_cannot_trace_is_not_the_models_fault(play, model_file):
+    path = model_file("""
+        def model():
+            net = nn.HybridSequential()
+            net.add(nn.HybridLambda(lambda F, x: x.reshape((0, 3, 2))), gluon.rnn.LSTM(4, layout="NTC", input_size=2))
+            net.add(nn.Dense(3))
+            return net
+    """)
+    assert causes(play(model=path, variants=VARIANTS, steps=4)) == {("amp-bf16", "engine_failure")}

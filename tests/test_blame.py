@@ -7,7 +7,10 @@ import pytest
 
 from bench.diagnosis import culprits
 from bench.diagnosis.parting import parting_step
+from bench.match.launcher import Launcher
+from bench.protocol.requests import Retrace
 from bench.protocol.spec import Operator, Site
+from bench.suite.load import load_suite
 from tests.helpers import MODES, ROOT, causes, runs, statuses
 
 real = pytest.mark.real
@@ -92,6 +95,32 @@ def test_the_operator_that_harms_a_neighbours_gradient_is_named(play, model_file
 
 
 @real
+def test_an_operator_behind_an_lstm_is_named(play, model_file):
+    path = model_file("""
+        def model():
+            net = nn.HybridSequential()
+            net.add(nn.HybridLambda(lambda F, x: x.reshape((0, 3, 2))), gluon.rnn.LSTM(4, layout="NTC", input_size=2))
+            net.add(nn.Dense(8), nn.PReLU(), nn.Dense(3))
+            return net
+    """)
+    (finding,) = play(model=path, variants=MODES[:2], steps=4).findings
+    assert (finding.cause, finding.operator) == ("wrong_gradient", "LeakyReLU")
+
+
+@real
+def test_a_loss_that_does_not_broadcast_is_cured_whatever_it_calls_self(play, model_file):
+    path = model_file("""
+        model = lambda: nn.Dense(3)
+
+        class loss(gluon.HybridBlock):
+            def hybrid_forward(this, F, scores, label):
+                return -F.pick(scores - F.log(F.sum(F.exp(scores), axis=1, keepdims=True)), label)
+    """)
+    (finding,) = play(model=path, variants=MODES[:2], steps=4).findings
+    assert finding.tested == ["write F.broadcast_sub at net.py:10"]
+
+
+@real
 def test_a_parameter_that_is_returned_unchanged_blames_no_operator(play):
     (finding,) = play(model=str(CASES / "shared_spread_regressor.py"), variants=MODES[:2]).findings
     assert (finding.cause, finding.operator, finding.layer) == ("wrong_gradient", None, None)
@@ -107,6 +136,8 @@ def test_a_parameter_that_is_returned_unchanged_blames_no_operator(play):
         ("h = h * (2 if self.calls == 8 else 1)", ["hybridized", "static"], 7),
         ("h = h * (2 if self.calls == 8 else 1)", ["imperative", "amp"], 7),
         ("h = F.Dropout(h, 0.3) * (2 if self.calls == 8 else 1)", ["imperative", "hybridized"], 7),
+        ("h = F.Dropout(h, min(0.6, 0.03 * self.calls))", ["imperative", "hybridized", "amp"], 1),
+        ("h = h + F.random.normal_like(h, scale=2 / self.calls)", ["imperative", "symbolic"], 1),
         # Tracing never sees this one move, so only the losses show where to look.
         ("h = h * (2 if self.calls == 8 and F is mx.nd else 1)", ["imperative", "hybridized"], 7),
         ("h = h * random.SystemRandom().uniform(0.5, 2)", ["imperative", "hybridized"], 0),
@@ -116,6 +147,15 @@ def test_python_that_moves_is_held_against_the_graphs_alone(play, model_file, li
     record = play(model=model_file(NET.format(line)), variants=variants)
     assert causes(record) == {(name, "tracing") for name in variants if name != "imperative"}
     assert {(finding.step, finding.wrong, finding.operator) for finding in record.findings} == {(step, True, None)}
+
+
+@real
+@pytest.mark.parametrize("case", ["telemetry_batchnorm_mlp", "two_expert_router", "dropout_mlp", "symbol_mlp"])
+def test_python_that_stands_still_is_not_seen_to_move(host, case):
+    (plan,) = load_suite({"model": str(CASES / f"{case}.py"), "seeds": 1, "steps": 4}).matches()
+    launcher = Launcher(plan, [host])
+    with launcher.start("test", launcher.spec(plan.variants["imperative"], launcher.prepare()))[0] as team:
+        assert team.ask(Retrace(calls=5, seconds=60)) is None
 
 
 @real

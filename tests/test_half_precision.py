@@ -102,3 +102,18 @@ def test_a_models_own_cast_can_be_dropped_as_a_remedy(play, model_file):
     (finding,) = play(model=path, variants=["amp"]).findings
     assert (finding.cause, finding.phase) == ("dtype_mismatch", "update")
     assert "drop the cast" in finding.tested[0]
+
+
+def test_a_unit_that_rounding_tips_over_a_relus_edge_is_no_fault(play, model_file):
+    path = model_file("""
+        def data():
+            X = np.random.RandomState(0).randn(256, 1, 6, 8).astype("float32")
+            return X, X[:, 0, :, :4].sum(1).argmax(1)
+
+        def model():
+            net = nn.HybridSequential()
+            net.add(nn.Conv2D(8, 3, padding=1), nn.BatchNorm(), nn.Activation("relu"))
+            net.add(nn.Dense(16), nn.Dense(16, activation="relu"), nn.Dense(4))
+            return net
+    """)
+    assert play(model=path, variants=["imperative", "amp", "amp-bf16"]).findings == []

@@ -50,7 +50,7 @@ def explain(
         return finding.adding("That signal is usually sent from outside.")
     if isinstance(graph, tuple) and graph:
         return interfaces.does_not_broadcast(finding, graph)
-    if _MIXED_TYPES.search(failure.message):
+    if _MIXED_TYPES.search(failure.message) and "only supports" not in failure.message:
         named = wording.operator(failure.operator, Site(failure.layer)) if failure.operator else "An operator"
         message = f"{named} was given mixed types {where}: {what}"
         return finding.but(cause="dtype_mismatch", message=message, suggestion="give its operands one dtype")

@@ -60,7 +60,7 @@ def does_not_broadcast(finding: Finding, operators: tuple[Operator, ...]) -> Fin
         operator=first.name,
         layer=first.site.layer,
         source=first.site.source,
-        suggestion=None,
+        suggestion=broadcasting_forms(operators),
     )
 
 

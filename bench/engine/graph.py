@@ -21,8 +21,8 @@ class Graph:
         self.nodes: list[dict[str, Any]] = document["nodes"]
         self.heads: list[list[int]] = document["heads"]
         for node in self.nodes:
-            attrs = node.setdefault("attrs", {})
-            node["arguments"] = {k: v for k, v in attrs.items() if k[:2] != "__" and k not in _NOT_OPERATOR_ARGUMENTS}
+            node.setdefault("attrs", {})
+            node["arguments"] = _arguments(node)
 
     @property
     def has_control_flow(self) -> bool:
@@ -46,21 +46,18 @@ class Graph:
 
     def run(self, feed: dict[str, Any]) -> list[Any]:
         """One operator at a time, through no cached graph, so that it shares none of a graph's faults."""
-        unsized = any(not node["inputs"] and "0" in _dimensions(node) for node in self.nodes)
-        shapes = self.symbol.get_internals().infer_shape(**self._known(feed, "shape"))[1] if unsized else None
+        shapes = self._shapes_if_unsized(feed)
         context = next(iter(feed.values())).context
 
         def call(made: Call, index: int) -> list[Any]:
-            if not made.inputs:
-                # A graph leaves its constants' device, and often their batch size, to be inferred.
-                made = made.setting(ctx=context)
-                if shapes and "shape" in made.attrs:
-                    made = made.setting(shape=shapes[index])
-            return operators.execute(made)
+            # A graph leaves its constants' device to be inferred.
+            return operators.execute(made if made.inputs else _sized(made, shapes, index).setting(ctx=context))
 
         return self._walk(feed.__getitem__, call)
 
-    def splice(self, feed: dict[str, Any], proceed: Proceed = operators.compose, dtypes: Any = None) -> list[Any]:
+    def splice(
+        self, feed: dict[str, Any], proceed: Proceed = operators.compose, dtypes: Any = None, shapes: Any = None
+    ) -> list[Any]:
         """A copy of the graph in which the variables named in `feed` are replaced."""
         variables = {node["name"]: node["attrs"] for node in self.nodes if node["op"] == "null"}
 
@@ -70,16 +67,21 @@ class Graph:
             return feed[name]
 
         feed = dict(feed)
-        return self._walk(variable, lambda made, _: proceed(made), dtypes)
+        return self._walk(variable, lambda made, index: proceed(_sized(made, shapes, index)), dtypes)
 
-    def rewrite(self, rules: Sequence[Rule], input_dtypes: dict[str, Any]) -> Any:
-        present = set(self.symbol.list_arguments())
-        known = {name: dtype for name, dtype in input_dtypes.items() if name in present}
-        dtypes = self.symbol.get_internals().infer_type_partial(**known)[1]
-        return mx.sym.Group(self.splice({}, operators.chain(rules), dtypes))
+    def rewrite(self, rules: Sequence[Rule], inputs: dict[str, Any], size_constants: bool = False) -> Any:
+        """`size_constants` is for rules that would stop MXNet inferring a constant's shape from its users."""
+        dtypes = self.symbol.get_internals().infer_type_partial(**self._known(inputs, "dtype"))[1]
+        shapes = self._shapes_if_unsized(inputs) if size_constants else None
+        return mx.sym.Group(self.splice({}, operators.chain(rules), dtypes, shapes))
+
+    def _shapes_if_unsized(self, feed: dict[str, Any]) -> Any:
+        """Every output's shape, if some constant leaves its batch size to be inferred, as an RNN's first state does."""
+        unsized = any(not node["inputs"] and "0" in _dimensions(node) for node in self.nodes)
+        return self.symbol.get_internals().infer_shape(**self._known(feed, "shape"))[1] if unsized else None
 
     def _known(self, feed: dict[str, Any], attribute: str) -> dict[str, Any]:
-        return {name: getattr(feed[name], attribute) for name in self.symbol.list_arguments()}
+        return {name: getattr(feed[name], attribute) for name in self.symbol.list_arguments() if name in feed}
 
     def _walk(
         self, variable: Callable[[str], Any], call: Callable[[Call, int], list[Any]], dtypes: Any = None
@@ -105,12 +107,22 @@ class Graph:
         return [values[first[head[0]] + head[1]] for head in self.heads]
 
 
+def _arguments(node: dict[str, Any]) -> dict[str, str]:
+    attrs = node.get("attrs", {})
+    return {key: value for key, value in attrs.items() if key[:2] != "__" and key not in _NOT_OPERATOR_ARGUMENTS}
+
+
+def _sized(call: Call, shapes: Any, index: int) -> Call:
+    return call.setting(shape=shapes[index]) if shapes and not call.inputs and "shape" in call.attrs else call
+
+
 def _structure(nodes: list[dict[str, Any]]) -> list[Any]:
+    """An edge's third number counts the writes to a running statistic, and so grows with every trace."""
     return [
         (
             node["op"],
-            node.get("attrs"),
-            node["inputs"],
+            _arguments(node),
+            [edge[:2] for edge in node["inputs"]],
             [_structure(each["nodes"]) for each in node.get("subgraphs", ())],
         )
         for node in nodes

@@ -11,6 +11,7 @@ from bench.protocol.spec import BROADCASTING_FORMS, Operator, RunSpec
 BATCH_NORMS = {"BatchNorm", "BatchNorm_v1", "_contrib_SyncBatchNorm", "_contrib_BatchNormWithReLU"}
 LOOKUPS = {"Embedding", "take", "one_hot", "gather_nd", "_contrib_SparseEmbedding"}
 
+_SETTINGS_OF_DRAWS = ("p", "loc", "scale", "low", "high", "lam", "alpha", "beta", "mu", "lower_bound", "upper_bound")
 NO_HALF_KERNEL_ON_A_GPU = {"LRN", "InstanceNorm"}
 # On CPU these have no float16 kernel, or hand float16 to MKL-DNN, which refuses it.
 _NO_HALF_KERNEL = {
@@ -84,18 +85,20 @@ def is_random(call: Call) -> bool:
 
 
 def no_draws(call: Call, proceed: Proceed) -> list[Any]:
+    """What stands in for a draw still depends on its settings, so that one which tracing has frozen shows."""
     if not is_random(call) or call.out is not None:
         return proceed(call)
-    if call.op in ("Dropout", "RNN"):
-        return proceed(call.setting(p=0))
-    if call.op == "LeakyReLU":
-        return proceed(call.setting(act_type="leaky"))
+    size = sum(abs(float(call.attrs[name])) for name in _SETTINGS_OF_DRAWS if name in call.attrs)
+    factor = 1 - 0.25 * size / (1 + size)
+    if call.op in ("Dropout", "RNN", "LeakyReLU"):
+        first, *rest = proceed(call.setting(act_type="leaky") if call.op == "LeakyReLU" else call.setting(p=0))
+        return [*proceed(Call("_mul_scalar", [first], {"scalar": str(factor)})), *rest]
     if call.op == "_shuffle":
         return [call.inputs[0]]
     zeros = [proceed(Call("zeros_like", [draw]))[0] for draw in proceed(call)]
     if call.op in ("_random_randint", "_sample_multinomial"):
         return zeros
-    return [proceed(Call("_plus_scalar", [zero], {"scalar": "0.5"}))[0] for zero in zeros]
+    return [proceed(Call("_plus_scalar", [zero], {"scalar": str(factor / 2)}))[0] for zero in zeros]
 
 
 def no_batch_statistics(call: Call, proceed: Proceed) -> list[Any]:

@@ -11,6 +11,8 @@ from bench.engine import operators
 from bench.protocol.frames import source_line
 from bench.protocol.spec import Operator, Site
 
+# Gluon's own, which call a model's. A model may give `self` any name.
+_METHODS_OF_A_LAYER = ("forward", "_get_graph")
 _of_node: dict[str, Operator] = {}
 
 
@@ -20,7 +22,7 @@ def here() -> Site:
     while frame:
         frames.append(frame)
         frame = frame.f_back
-    owners = (frame.f_locals.get("self") for frame in frames if frame.f_code.co_name in ("forward", "hybrid_forward"))
+    owners = (frame.f_locals.get("self") for frame in frames if frame.f_code.co_name in _METHODS_OF_A_LAYER)
     layer = next((owner.name for owner in owners if isinstance(owner, mx.gluon.Block)), None)
     return Site(layer, source_line((frame.f_code.co_filename, frame.f_lineno) for frame in frames))
 

@@ -9,7 +9,6 @@ import mxnet as mx
 from mxnet.gluon.block import HybridBlock, _flatten, _regroup
 
 from bench.engine.graph import Graph
-from bench.engine.operators import Rule
 
 
 class TracingFailed(Exception):
@@ -46,9 +45,6 @@ class Trace:
     @cached_property
     def graph(self) -> Graph:
         return Graph(self.symbol)
-
-    def rewritten(self, rules: Sequence[Rule], dtypes: dict[str, Any]) -> Any:
-        return self.graph.rewrite(rules, dtypes) if rules else self.symbol
 
     def feed(self, args: Sequence[Any]) -> dict[str, Any]:
         return {variable.name: value for variable, value in zip(self.inputs, flatten(args), strict=True)}

@@ -57,9 +57,12 @@ class Audit:
                 findings = self._judge(run, later.get(run.name)) | findings
             if run.agreement == "differs" and not findings.keys() & {run.name, self.baseline.name}:
                 findings[run.name] = Finding(cause="unknown", message="It disagrees with the baseline.", wrong=True)
-        if all(run.spec.variant.traced for run in (self.baseline, *others)):
-            with self._contained([]):
-                findings = self._against_its_python() | findings
+        for run in (self.baseline, *others):
+            # Graphs that froze the same Python agree with each other, and half precision's tolerance can hide it.
+            unproven = run.spec.variant.half or self.baseline.spec.variant.traced or self.baseline.spec.variant.half
+            if run.spec.variant.traced and unproven and run.name not in findings:
+                with self._contained([]):
+                    findings |= self._against_its_python(run)
         if (wrong := findings.get(self.baseline.name)) and wrong.wrong:
             # What agrees with a wrong baseline is as wrong.
             findings = {run.name: wrong for run in others if run.agreement in ("identical", "close")} | findings
@@ -127,12 +130,11 @@ class Audit:
             if not found.agrees and not comparison.disagreement:
                 run.note = f"It may differ from the baseline at step {step}, and that step could not be taken again."
                 comparison = Comparison("unchecked")
-            elif step == self._later_doubts.get(run.name) and not (run.spec.may_use_tf32 or run.spec.survey.draws):
-                run.note = (
-                    f"At step {step} the process that trained disagreed with the baseline, but a fresh one did not."
-                )
         run.agreement = comparison.agreement
         if not comparison.disagreement:
+            if run.name in self._later_doubts and not (run.note or run.spec.may_use_tf32 or run.spec.survey.draws):
+                step = self._later_doubts[run.name]
+                run.note = f"At step {step} the process that trained disagreed with the baseline, but no fresh one did."
             return {}
         if not (ruling := self._rulings.rule(sides, comparison.disagreement, steps)):
             run.agreement = "unchecked"
@@ -159,13 +161,14 @@ class Audit:
             return False
         return not run.prediction_failure
 
-    def _against_its_python(self) -> dict[str, Finding]:
-        """Graphs that froze the same Python agree with each other, so an imperative run is brought in."""
-        step = self.tracing.changed_call(self.baseline.spec)
-        if step is None or step >= self.baseline.step or self.baseline.spec.variant.workers > 1:
+    def _against_its_python(self, run: Run) -> dict[str, Finding]:
+        """Where the model's Python changes, the run's graph is held against an imperative run, both in float32."""
+        step = self.tracing.changed_call(run.spec)
+        if step is None or step >= run.step or run.spec.variant.workers > 1:
             return {}
-        graph = Side.of(self.baseline)
-        sides, steps = (Side(graph.spec.but(variant=graph.spec.variant.plain())), graph), Steps.around(step)
-        disagreement = self._comparer.compare(*sides, steps).disagreement
-        ruling = self._rulings.rule(sides, disagreement, steps) if disagreement else {}
-        return {self.baseline.name: ruling[1]} if 1 in ruling else {}
+        sides = Side(run.spec.but(variant=run.spec.variant.plain())), Side.of(run).in_float32()
+        for steps in map(Steps.around, dict.fromkeys([step, *self._telling_steps])):
+            if disagreement := self._comparer.compare(*sides, steps).disagreement:
+                finding = self._rulings.rule(sides, disagreement, steps).get(1)
+                return {run.name: finding} if finding and finding.cause == "tracing" else {}
+        return {}

@@ -45,5 +45,5 @@ def try_remedies(
         (tested if clean else failed).append(remedy.text)
         if clean:
             cured.add(remedy.ladder)
-    suggestion = "; or ".join(filter(None, [*untried[:1], finding.suggestion])) or None
+    suggestion = "; or ".join(dict.fromkeys(filter(None, [*untried[:1], finding.suggestion]))) or None
     return finding.but(tested=tested, failed=failed, suggestion=suggestion)

@@ -191,6 +191,8 @@ class Replays:
 
     def _failure(self, run: Run, failure: Failure, model_is_valid: bool | None = None) -> Finding:
         recurs, remark = False, ""
+        if failure.origin == "tracing" and run.spec.variant.amp and self.tracing.run_graph(run.spec) == ():
+            failure = replace(failure, origin="mxnet")  # The model can be traced, until AMP wraps its operators.
         # The model's own exception needs no replay, unless it came somewhere within a turn.
         if failure.status == "crashed" or (
             failure.status == "error" and (failure.origin == "mxnet" or not failure.phase)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from bench.engine import devices, optimizers, precision, rules
+from bench.engine.graph import Graph
 from bench.engine.model import Parts
 from bench.engine.tracing import Trace, flatten
 from bench.protocol.spec import Array, Arrays, RunSpec
@@ -38,6 +39,9 @@ class Mode(ABC):
         self.parameters = {name: p for name, p in parts.parameters().items() if name in spec.survey.weights}
         self.traces: dict[str, Trace] = {}
         """The graphs in use, under `net`, `loss` and `predict`."""
+
+    def under_rules(self, symbol: Any, inputs: dict[str, Any]) -> Any:
+        return Graph(symbol).rewrite(self.rules, inputs, bool(self.spec.isolated)) if self.rules else symbol
 
     def bind(self, batch: Staged) -> None:  # noqa: B027
         """Whatever must know the batch's shapes before the first step."""

@@ -86,8 +86,7 @@ class Hybridized(_Gluon):
         def get_graph(*args: Any) -> Any:
             if role not in self.traces:
                 trace = self.traces[role] = Trace.of(block, args)
-                dtypes = {name: array.dtype for name, array in trace.feed(args).items()}
-                symbol = trace.rewritten(self.rules, dtypes)
+                symbol = self.under_rules(trace.symbol, trace.feed(args))
                 if self.spec.copied_outputs:
                     symbol = mx.sym.Group([mx.sym.identity(output) for output in symbol])
                 block._cached_graph = trace.inputs, symbol
@@ -102,7 +101,7 @@ class Hybridized(_Gluon):
             return super().predictor(batch)
         arguments = self.parts.net_arguments(batch.inputs)
         trace = self.traces["predict"] = Trace.of(self.parts.net, arguments)
-        symbol = trace.rewritten(self.rules, {name: array.dtype for name, array in trace.feed(arguments).items()})
+        symbol = self.under_rules(trace.symbol, trace.feed(arguments))
         graph = mx.nd.CachedOp(symbol)
 
         def predict(batch: Staged) -> list[Any]:

@@ -7,7 +7,6 @@ import mxnet as mx
 from mxnet import autograd, gluon
 
 from bench.engine import distributed, optimizers
-from bench.engine.graph import Graph
 from bench.engine.modes.base import Mode, Staged
 from bench.engine.operators import Call, compose, copier
 from bench.engine.tracing import Trace, flatten
@@ -84,8 +83,7 @@ class Symbolic(Mode):
 
     def _module(self, symbol: Any, feed: dict[str, Any], training: bool) -> tuple[Any, list[str]]:
         """A bound Module holding the present weights, and the names in `feed` that it takes."""
-        if self.rules:
-            symbol = Graph(symbol).rewrite(self.rules, {name: array.dtype for name, array in feed.items()})
+        symbol = self.under_rules(symbol, feed)
         arguments = set(symbol.list_arguments())
         fed = [name for name in feed if name in arguments]
         fixed = [name for name, p in self.parameters.items() if p.grad_req == "null" and name in arguments]
