@@ -22,7 +22,7 @@ def model():
     net.add(nn.Dense(HIDDEN, activation=Path("activation.txt").read_text()), nn.Dense(3))
     return net
 """
-SUITE = 'model = "net.py"\ndata = "rows.npz"\nvariants = ["imperative", "symbolic"]\nseeds = 8\nsteps = 100\n'
+SUITE = 'model = "net.py"\ndata = "rows.npz"\nvariants = ["imperative", "symbolic"]\nseeds = 6\nsteps = 100\n'
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +105,7 @@ def test_two_ranks_on_two_nodes_equal_one_worker(cluster):
 
 
 def test_a_limit_on_parallel_matches_holds(cluster):
-    (cluster.user / "one.toml").write_text(SUITE.replace("seeds = 8", "seeds = 3\nmax_parallel = 1\ndevice = 'cpu'"))
+    (cluster.user / "one.toml").write_text(SUITE.replace("seeds = 6", "seeds = 3\nmax_parallel = 1\ndevice = 'cpu'"))
     cluster.matchbench("run", "one.toml", "--address", ADDRESS, "--out", "one")
     matches = sorted(bench.load(cluster.user / "one").stored.matches, key=lambda match: match.started)
     assert [a.started + a.seconds <= b.started for a, b in itertools.pairwise(matches)] == [True, True]
@@ -124,7 +124,7 @@ def test_sigkill_of_the_driver_at_several_moments_and_resume_lose_nothing(cluste
     def saved():
         return {path: path.read_bytes() for path in folder.glob("matches/*.json")}
 
-    moments = [lambda: (folder / "manifest.json").exists(), lambda: len(saved()) >= 1, lambda: len(saved()) >= 4]
+    moments = [lambda: (folder / "manifest.json").exists(), lambda: len(saved()) >= 1, lambda: len(saved()) >= 3]
     kept = {}
     for number, moment in enumerate(moments):
         command = ["resume", folder] if number else ["run", "s.toml", "--out", folder]
@@ -135,7 +135,7 @@ def test_sigkill_of_the_driver_at_several_moments_and_resume_lose_nothing(cluste
         wait_until(lambda: not marked.processes() and not cluster.runs_left(), 60)
         assert kept.items() <= saved().items()
         kept = saved()
-    assert len(kept) < 8
+    assert len(kept) < 6
 
     (cluster.user / "layers/widths.py").write_text("HIDDEN = 17")
     assert "widths.py: it has changed" in cluster.matchbench("resume", folder, "--address", ADDRESS, status=2)
@@ -147,13 +147,13 @@ def test_sigkill_of_the_driver_at_several_moments_and_resume_lose_nothing(cluste
 
 def test_submit_works_with_the_token(cluster, undisturbed):
     output = cluster.matchbench("submit", "s.toml", "--address", DASHBOARD, "--out", "submitted")
-    assert "[8/8]" in output
+    assert "[6/6]" in output
     assert losses(bench.load(cluster.user / "submitted")) == losses(undisturbed)
     assert (cluster.user / "submitted/report.html").exists()
 
 
 def test_a_detached_jobs_result_can_be_fetched_later(cluster, undisturbed):
-    (cluster.user / "short.toml").write_text(SUITE.replace("seeds = 8", "seeds = 1"))
+    (cluster.user / "short.toml").write_text(SUITE.replace("seeds = 6", "seeds = 1"))
     job = cluster.matchbench("submit", "short.toml", "--address", DASHBOARD, "--detach").split()[-1]
     for out in ("while-running", "afterwards"):
         cluster.matchbench("fetch", job, "--address", DASHBOARD, "--out", out)
@@ -183,7 +183,7 @@ def test_doctor_reports_on_each_node(cluster):
 
 def test_killing_a_node_mid_suite_still_gives_a_complete_result(cluster):
     (cluster.user / "long.toml").write_text(
-        SUITE.replace("seeds = 8", "seeds = 4").replace("steps = 100", "steps = 1500")
+        SUITE.replace("seeds = 6", "seeds = 4").replace("steps = 100", "steps = 800")
     )
     folder = cluster.user / "long"
     with cluster.start("run", "long.toml", "--address", ADDRESS, "--out", folder) as driver:

@@ -8,7 +8,10 @@ from tests.helpers import ROOT, causes, statuses
 
 pytestmark = pytest.mark.real
 
-PLANS = {plan.workload.name: plan for plan in load_suite(ROOT / "jobs/known-failures.toml").matches()}
+SUITE = ROOT / "jobs/known-failures.toml"
+# The cast fails alike in any network with BatchNorm, and an emulated ResNet-50 takes minutes.
+SMALLER = load_suite(SUITE, {"model": "cifar_resnet20_v1"}, only=["cast-and-amp", "cast-and-amp-fixed"])
+PLANS = {plan.workload.name: plan for plan in [*load_suite(SUITE).matches(), *SMALLER.matches()]}
 
 
 @pytest.fixture
