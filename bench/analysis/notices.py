@@ -89,8 +89,8 @@ def notes(workload: WorkloadResult) -> list[str]:
 
 def _uneven_steps(workload: WorkloadResult) -> Iterator[str]:
     if uneven := [variant for variant in workload.variants if variant.timed and variant.uneven]:
-        sizes = listing(f"{variant.unevenness:.1f} times as long in {variant.name}" for variant in uneven)
-        yield f"Step times are uneven: the average step takes {sizes} as a quick one. The speeds count the slow steps."
+        sizes = listing(f"{variant.unevenness:.1f} times ({variant.name})" for variant in uneven)
+        yield f"Step times are uneven: the average step takes {sizes} as long as a quick one. Slow steps count."
     for variant in workload.variants:
         if (found := variant.paired) and found.with_every_stall:
             yield (

@@ -15,7 +15,8 @@ from bench.store.folder import Stored
 from bench.store.records import FAILED, Finding, MatchRecord, RunRecord, WorkloadEntry
 
 _COMPARED = ("differs", "close", "identical")
-_UNEVEN = 1.15
+# Noise makes all the variants of a match uneven alike, so one must be this much less even than another.
+_LESS_EVEN = 1.15
 
 
 def final_loss(run: RunRecord) -> float | None:
@@ -188,7 +189,7 @@ class VariantResult:
         return self.stalls or any(
             (found := (rival if self is reference else self).paired)
             and found.from_totals
-            and self.unevenness > max(rival.unevenness, _UNEVEN)
+            and self.unevenness > _LESS_EVEN * rival.unevenness
             for rival in rivals
         )
 
