@@ -78,6 +78,8 @@ class _Pair:
 
 
 def _shared(first: Sequence[Turn], second: Sequence[Turn]) -> tuple[list[Turn], list[Turn]]:
+    if [turn.key for turn in first] == [turn.key for turn in second]:
+        return list(first), list(second)
     by_key = {turn.key: turn for turn in second}
     shared = [turn for turn in first if turn.key in by_key]
     return shared, [by_key[turn.key] for turn in shared]

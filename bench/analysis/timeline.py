@@ -37,13 +37,16 @@ class Timeline:
     @classmethod
     def of(cls, turns: Sequence[Turn], lead_ins: Sequence[Turn], refill: float = 0) -> "Timeline":
         """`refill` is taken off each lead-in, since a run with the machine to itself would keep its caches full."""
+        # NumPy reads columns many times faster than it reads named tuples.
+        _, first_steps, steps, seconds = np.array(list(zip(*turns, *lead_ins, strict=True)), float)
         quick = _quick_step(turns)
         if lead_ins:
-            refill = min(refill, _quick_step(lead_ins) / 2)
-            quick = min(quick, _quick_step(lead_ins) - refill)
-            lead_ins = [turn._replace(seconds=max(turn.seconds - refill, quick / 2)) for turn in lead_ins]
-        _, first_steps, steps, seconds = np.array(sorted([*turns, *lead_ins], key=lambda turn: turn.first_step)).T
-        return cls(first_steps, steps, seconds, quick)
+            quick_lead_in = _quick_step(lead_ins)
+            refill = min(refill, quick_lead_in / 2)
+            quick = min(quick, quick_lead_in - refill)
+            seconds[len(turns) :] = np.maximum(seconds[len(turns) :] - refill, quick / 2)
+        order = first_steps.argsort(kind="stable")
+        return cls(first_steps[order], steps[order], seconds[order], quick)
 
     @cached_property
     def end_steps(self) -> Values:
@@ -91,7 +94,7 @@ class Timeline:
 
 
 def _quick_step(turns: Sequence[Turn]) -> float:
-    return sorted(turn.seconds / turn.steps for turn in turns)[len(turns) // 4]
+    return sorted([seconds / steps for _, _, steps, seconds in turns])[len(turns) // 4]
 
 
 def refill_seconds(turns: Sequence[Turn], lead_ins: Sequence[Turn]) -> float:
