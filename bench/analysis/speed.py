@@ -78,8 +78,6 @@ class _Pair:
 
 
 def _shared(first: Sequence[Turn], second: Sequence[Turn]) -> tuple[list[Turn], list[Turn]]:
-    if [turn.key for turn in first] == [turn.key for turn in second]:
-        return list(first), list(second)
     by_key = {turn.key: turn for turn in second}
     shared = [turn for turn in first if turn.key in by_key]
     return shared, [by_key[turn.key] for turn in shared]
@@ -162,7 +160,7 @@ class Speedup:
         if _beyond_chance(raw.unexplained - recurring.unexplained, np.mean(raw.logs - recurring.logs)):
             logs = raw.logs  # What looked like bursts keeps falling on the same variant, at other steps in each seed.
         elif _beyond_chance(recurring.unexplained, departure) or (
-            abs(departure) > _SMALL_DEPARTURE and (is_uneven(runs) or is_uneven(references))
+            departure > _SMALL_DEPARTURE and (is_uneven(runs) or is_uneven(references))
         ):
             logs = recurring.logs
         left_out = raw.logs - logs

@@ -86,15 +86,15 @@ class Audit:
         states = {step: weights for step, weights in self.states.items() if step >= FIRST_AUDITED_STEPS}
         series = None
         for run in others:
-            as_trained = not incomparable(baseline.spec, run.spec)
-            if as_trained and states and run.team and run.team.alive and baseline.team and baseline.team.alive:
+            comparable = not incomparable(baseline.spec, run.spec)
+            if comparable and states and run.team and run.team.alive and baseline.team and baseline.team.alive:
                 series = series or Series(
                     Party(baseline.spec, baseline.team),
                     states,
                     Side.of(baseline).loss_scale,
                     update=False,
                     predict=True,
-                    steady=baseline.spec.variant.traced or self.tracing.changed_call(baseline.spec) is None,
+                    steady=self.tracing.is_steady(baseline.spec),
                 )
                 side = Side.of(run)
                 party = Party(run.spec, run.team)

@@ -110,7 +110,7 @@ class Comparer:
             states = dict.fromkeys(steps.audited, party.team.ask(GetWeights()))
         else:
             states = {step: self._states[step] for step in steps.audited}
-        steady = reference.spec.variant.traced or self._tracing.changed_call(reference.spec) is None
+        steady = self._tracing.is_steady(reference.spec)
         return Series(
             party, states, reference.loss_scale, update=not steps.trained, predict=steps.predict, steady=steady
         )

@@ -34,6 +34,10 @@ class TracingChecks:
                 self._changed_calls[key] = team.ask(Retrace(spec.survey.steps + _EXTRA_CALLS, self._seconds))
         return self._changed_calls.get(key)
 
+    def is_steady(self, spec: RunSpec) -> bool:
+        """Whether the run computes the same thing at every call, as far as was seen. A graph always does."""
+        return spec.variant.traced or self.changed_call(spec) is None
+
     def run_graph(self, spec: RunSpec) -> tuple[Operator, ...] | Failure:
         """The operators that must broadcast for the graph to run one operator at a time, or why it cannot run so."""
         plain, key = _plain(spec)
