@@ -48,6 +48,11 @@ def mean(values: Sequence[float]) -> Estimate | None:
     return Estimate(centre, centre - half, centre + half)
 
 
+def samples_for(half_width: float, spread: float, tried: range) -> int:
+    """The first of these numbers of samples whose mean has so narrow an interval, or else the range's end."""
+    return next((n for n in tried if t_quantile(n - 1) * spread / math.sqrt(n) <= half_width), tried.stop)
+
+
 @cache
 def share(hits: int, total: int) -> Estimate | None:
     """A proportion, with Wilson's score interval, which is still valid at 0 of n and at n of n."""

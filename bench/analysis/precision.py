@@ -19,15 +19,9 @@ def seeds_wanted(logs: Sequence[float], precision: float) -> int:
     number = len(logs)
     if number < FEWEST_SEEDS:
         return FEWEST_SEEDS
-    variance = statistics.variance(logs)
-
-    def is_narrow(seeds: int) -> bool:
-        return intervals.t_quantile(seeds - 1) * math.sqrt(variance / seeds) <= math.log1p(precision)
-
-    if is_narrow(number):
-        return number
     # The spread is known only roughly, so a round at most doubles the seeds.
-    return next(filter(is_narrow, range(number + 2, 2 * number)), 2 * number)
+    wanted = intervals.samples_for(math.log1p(precision), statistics.stdev(logs), range(number, 2 * number))
+    return wanted if wanted == number else max(wanted, number + 2)
 
 
 def contests(workload: WorkloadResult) -> list[VariantResult]:

@@ -18,7 +18,9 @@ from bench.store.folder import Stored
 from bench.store.records import COMPARED, FAILED, Finding, MatchRecord, RunRecord, WorkloadEntry
 from bench.suite.variant import AS_WRITTEN, CODE_KEYS, DEFAULT
 
-_WANTED_INTERVAL, _MOST_ROUNDS = 0.05, 15
+# Rounds alone are added until the best speed-up's interval is this narrow each way, up to so many in all. A script's
+# figure is what its patch promises, and is to be right within 3%.
+_ROUNDS_FOR_A_MODEL, _ROUNDS_FOR_A_SCRIPT = (0.05, 15), (0.025, 25)
 
 
 def final_loss(run: RunRecord) -> float | None:
@@ -114,9 +116,9 @@ class WorkloadResult:
         best = max(found, key=lambda each: each.estimate.value, default=None)
         if not (best and best.estimate.high):
             return seeds
-        most, spread = max(seeds, min(3 * seeds, _MOST_ROUNDS)), intervals.deviation(best.logs) or 0
-        enough = (n for n in range(seeds, most) if intervals.t_quantile(n - 1) * spread / n**0.5 <= _WANTED_INTERVAL)
-        return next(enough, most)
+        wanted, most = _ROUNDS_FOR_A_SCRIPT if "script" in self.entry.definition else _ROUNDS_FOR_A_MODEL
+        allowed = range(seeds, max(seeds, min(seeds**2, most)))
+        return intervals.samples_for(wanted, intervals.deviation(best.logs) or 0, allowed)
 
     @cached_property
     def health_findings(self) -> list[Finding]:

@@ -19,20 +19,22 @@ from pathlib import Path
 
 from jobs.selfcheck import runners
 
-_SLICE_SECONDS = 0.25
+_SLICE_SECONDS = 0.1
 _WARM_UP_STEPS = 10
-# It runs the script, and notes in a shared file how many steps have ended, and when the last one did.
+# It runs the script, and notes in a shared file how many steps its first Trainer has ended, and when the last one did.
 _COUNTING = """
 import mmap, runpy, struct, sys, time, os
 import mxnet as mx
 with open(sys.argv[1], "r+b") as file:
     shared = mmap.mmap(file.fileno(), 0)
-steps, usual = 0, mx.gluon.Trainer.step
-def step(*args, **options):
-    global steps
-    usual(*args, **options)
-    steps += 1
-    struct.pack_into("dd", shared, 0, steps, time.monotonic())
+steps, first, usual = 0, None, mx.gluon.Trainer.step
+def step(trainer, *args, **options):
+    global steps, first
+    usual(trainer, *args, **options)
+    first = first or trainer
+    if trainer is first:
+        steps += 1
+        struct.pack_into("dd", shared, 0, steps, time.monotonic())
 mx.gluon.Trainer.step = step
 sys.argv = sys.argv[2:]
 sys.path[0] = os.path.dirname(sys.argv[0])
@@ -46,7 +48,7 @@ class EndedTooSoon(Exception):
 
 @dataclass(frozen=True)
 class Script:
-    """It must use one Trainer, read its loss in every step, and last long enough."""
+    """It must use a Trainer, read its loss in every step, and last long enough."""
 
     file: Path
     args: Sequence[str] = ()

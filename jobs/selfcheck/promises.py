@@ -22,7 +22,9 @@ from jobs.selfcheck.figure import Figure
 ORDINARY = Path(__file__).with_name("scripts") / "ordinary.py"
 _NETWORKS = ("narrow", "lstm", "dense", "convolutions")
 _TUNED = ("narrow", "dense", "convolutions")
-_PAIRS, _SLICES = 6, 5
+_SLICES = 8
+# The bare figure must be known better than the error that it is to show. Its margin is settled from the first pairs.
+_BARE_MARGIN, _PAIRS = 0.02, range(10, 30)
 _FINALISTS, _FINALS = 4, 3
 _MODES = {
     "imperative": None,
@@ -53,16 +55,19 @@ def held_to_its_promise(script: Script, scratch: Path) -> tuple[list[Figure], bo
     best = assessment.recommended if assessment.recommended and assessment.recommended.position else best
     assert best.speedup and best.throughput and best.alone
     copies = [_copy(script, scratch), _copy(script, scratch, best.runs[0].patch)]
-    pairs = [bare_runs.steps_a_second(copies, _SLICES) for _ in range(_PAIRS)]
+    pairs = [bare_runs.steps_a_second(copies, _SLICES) for _ in range(_PAIRS.start)]
+    wanted = intervals.samples_for(_BARE_MARGIN, statistics.stdev(math.log(new / old) for old, new in pairs), _PAIRS)
+    pairs += [bare_runs.steps_a_second(copies, _SLICES) for _ in range(wanted - len(pairs))]
     bare = intervals.mean([math.log(new / old) for old, new in pairs])
     assert bare and bare.high is not None
     truth, name = math.exp(bare.value), " ".join([script.file.stem, *(script.args if script.file == ORDINARY else ())])
     samples = statistics.geometric_mean(new for _, new in pairs) * (best.runs[0].batch_size or 0)
+    margin = math.expm1(bare.high - bare.value)
     promised = f"{{:.3f}}x ({best.speedup.low:.3f} to {best.speedup.high:.3f})"
     figures = [
         Figure(f"{name}: {best.name}, as promised", best.speedup.value, promised),
         Figure(f"{name}: in a slot", best.in_slot.speedup.value if best.in_slot.speedup else math.nan, "{:.3f}x"),
-        Figure(f"{name}: run bare", truth, f"{{:.3f}}x, to within {math.expm1(bare.high - bare.value):.1%}"),
+        Figure(f"{name}: run bare", truth, f"{{:.3f}}x, to within {margin:.1%} in {len(pairs)} pairs"),
         Figure(f"{name}: error of the speed-up", abs(best.speedup.value / truth - 1), "{:.1%}", at_most=0.03),
         Figure(f"{name}: throughput against bare", best.throughput.value / samples, at_least=0.9, at_most=1.1),
     ]

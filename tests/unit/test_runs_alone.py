@@ -79,7 +79,7 @@ def test_a_variant_that_fails_alone_is_not_recommended(tmp_path):
     assert not list((result.path / "patches").glob("*"))
 
 
-@pytest.mark.parametrize(("luck", "rounds"), [(0.01, 5), (0.3, 15)])
+@pytest.mark.parametrize(("luck", "rounds"), [(0.005, 5), (0.3, 25)])
 def test_there_are_more_rounds_where_processes_differ_much(tmp_path, luck, rounds):
     rng = random.Random(0)
     path = script_result(tmp_path / "result", seeds=5)
