@@ -20,9 +20,9 @@ from bench.suite.plan import MatchPlan
 
 # Processes differ more than one process's turns do, so a round has few more turns than an interval needs.
 _WANTED_TURNS = 13
-# Each turn ends with a wait for the framework, which the user's code may never make. In turns this long, that and the
-# waking of its threads cost next to nothing.
-_TURN_SECONDS = {"cpu": 0.04, "gpu": 0.2}
+# Each turn ends with a wait for the framework, which the user's code may never make. A script loses about 2 ms to that,
+# since its Python no longer overlaps with the framework's work. In turns of 40 ms, that took 4% off a speed-up.
+_TURN_SECONDS, _TURN_SECONDS_OF_A_SCRIPT = {"cpu": 0.04, "gpu": 0.2}, 0.15
 
 
 class Stopwatch:
@@ -67,7 +67,8 @@ class Stopwatch:
         if not (paces := [run.step_seconds for run in runs if run.training and run.sound]):
             return
         lead_in = int(max(paces) < LEAD_IN_BELOW_SECONDS and end - step >= 2 * turns)
-        size = round(_TURN_SECONDS[self.launcher.device.kind] / min(paces))
+        least = _TURN_SECONDS_OF_A_SCRIPT if self.plan.workload.script else 0
+        size = round(max(least, _TURN_SECONDS[self.launcher.device.kind]) / min(paces))
         size = max(1, min(size, (end - step) // turns - lead_in))
         for first, steps in itertools.islice(_cut(step, end, size + lead_in, lead_in, self.plan.alone.breaks), turns):
             if first > step:

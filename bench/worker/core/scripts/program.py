@@ -34,8 +34,21 @@ class ScriptProgram:
         self.first_file = self.file + next(iter(self._script.cells or ()), "")
         """The name under which the first code that is run has been compiled."""
 
-    def run(self, may_train: Callable[[str], bool] | None = None) -> None:
-        """`may_train` says which source files are searched for loaders of the script's own. By default, none is."""
+    def run(self, may_train: Callable[[str], bool] | None = None) -> BaseException | None:
+        """Returns what the script raised, unless that was a clean exit.
+
+        `may_train` says which source files are searched for loaders of the script's own. By default, none is.
+        """
+        pid, error = os.getpid(), None
+        try:
+            self._run(may_train)
+        except BaseException as raised:
+            error = None if isinstance(raised, SystemExit) and not raised.code else raised
+        if os.getpid() != pid:
+            os._exit(bool(error))  # The script forked, and this is its child.
+        return error
+
+    def _run(self, may_train: Callable[[str], bool] | None) -> None:
         path, self._may_train = self.file, may_train
         folder = self._paths.placed(self._script.folder)
         os.chdir(folder if path == self._paths.placed(self._path) else self._paths.local(folder))

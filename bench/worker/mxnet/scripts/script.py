@@ -111,14 +111,7 @@ class Script:
         self._scale_learning_rate()
         if self.spec.same_draws:
             self._for_good.enter_context(self.same_draws.applying())
-        pid, error = os.getpid(), None
-        try:
-            self.program.run(source.may_train)
-        except BaseException as raised:
-            error = None if isinstance(raised, SystemExit) and not raised.code else raised
-        if os.getpid() != pid:
-            os._exit(bool(error))  # The script forked, and this is its child.
-        self._end(error)
+        self._end(self.program.run(source.may_train))
 
     def _scale_learning_rate(self) -> None:
         """For a remedy. Every optimizer's rate, and any schedule, is scaled alike."""

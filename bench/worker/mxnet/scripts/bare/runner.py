@@ -75,15 +75,10 @@ class BareRunner(Runner):
         return ()
 
     def run(self, conversation: Iterator[Any]) -> None:
-        self._conversation, pid = conversation, os.getpid()
+        self._conversation = conversation
         seed_python(self.spec.seed)
         sys.meta_path.insert(0, _AfterImport("mxnet", self._mxnet_was_imported))
-        try:
-            self._program.run()
-        except BaseException as raised:
-            self._error = None if isinstance(raised, SystemExit) and not raised.code else raised
-        if os.getpid() != pid:
-            os._exit(bool(self._error))  # The script forked, and this is its child.
+        self._error = self._program.run()
         self.has_ended = True
 
     def _mxnet_was_imported(self) -> None:
