@@ -36,6 +36,7 @@ def with_current_tables(page: str) -> str:
         "runs.csv": _of_columns(columns.RUNS),
         "findings.csv": _of_columns(columns.FINDINGS),
         "profile.csv": _of_columns(columns.PROFILE),
+        "pairs.csv": _of_columns(columns.PAIRS),
         "causes": _of_causes(),
     }
     return _MARKED.sub(lambda found: found[1] + tables[found["name"]] + found[3], page)

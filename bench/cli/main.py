@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from bench.cli import compare, doctor, history, logs, results, run, scheduled, submit
+from bench.cli import compare, doctor, history, logs, porting, results, run, scheduled, submit
 from bench.cli.masked_output import mask_standard_error
 from bench.cli.status import Status
 from bench.errors import Unfinished, UserError
@@ -28,6 +28,8 @@ app = typer.Typer(
 app.command(cls=run.RunCommand)(run.run)
 app.command("check", cls=run.RunCommand, help=run.CHECK_HELP)(run.run)
 for command in (
+    porting.convert,
+    porting.record,
     run.resume,
     results.report,
     compare.compare,

@@ -55,7 +55,10 @@ def run(
         list[str] | None, option("PATH", "A file or folder that your code may really write. May be repeated.")
     ] = None,
     against: Annotated[
-        str | None, option("REVISION|FILE", "Compare the code with this older code, as the variants old and new.")
+        str | None, option("REVISION|FILE", "Compare the code with this older code, or a port with this .reference.")
+    ] = None,
+    port: Annotated[
+        str | None, option("FILE", "Compare the model with this PyTorch port, which --python runs.")
     ] = None,
     out: Out = None,
     temporary: Annotated[
@@ -119,7 +122,7 @@ def run(
         **{"precision": precision, "precision_seconds": precision_seconds},
         **{"confirm": confirm, "tune": tune or None, "tune_seconds": tune_seconds},
         **{"optimizer": optimizer, "loss": loss, "validation": validation},
-        **{"label": label, "ignore": _names(ignore), "writes": writes or None, "python": python},
+        **{"label": label, "ignore": _names(ignore), "writes": writes or None, "python": python, "port": port},
         "variants": _names(variants),
         "seeds": _seeds(seeds) if seed is None else [seed],
     }

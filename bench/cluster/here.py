@@ -4,7 +4,7 @@ import shutil
 import socket
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 from bench.cluster import hardware
@@ -32,27 +32,31 @@ class Here:
     def __init__(self, suite: Suite) -> None:
         self.scratch = Path(tempfile.mkdtemp(prefix="matchbench-"))
         slot = Slot(name=hardware.processor_name(), node=socket.gethostname())
-        # The framework is imported while the caller decodes the data.
-        self._starter = ThreadPoolExecutor(1)
+        # The frameworks are imported while the caller decodes the data.
+        self._starter = ThreadPoolExecutor(2)
         allocator = suite.settings.steady_allocator
-        self._host = LocalHost(NodePaths(self.scratch), Device("cpu"), slot, steady_allocator=allocator)
-        self._ready = self._starter.submit(required_back_end, self._host, suite.matches()[0].interpreter())
+        self.host = LocalHost(NodePaths(self.scratch), Device("cpu"), slot, steady_allocator=allocator)
+        plan = suite.matches()[0]
+        self._ready = self._starter.submit(required_back_end, self.host, plan.interpreter())
+        others = {plan.interpreter(name) for name in plan.variants} - {plan.interpreter()}
+        self._others = [self._starter.submit(self.host.back_end, each) for each in others]
 
     def __enter__(self) -> "Here":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._starter.shutdown()
-        self._host.close()
+        self.host.close()
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def receive(self) -> Event:
         self._ready.result()
+        wait(self._others)
         return Connected()
 
     def events(self, work: RunMatches) -> Iterator[Event]:
         for plan in work.plans:
-            yield Done(conduct(plan, [self._host]))
+            yield Done(conduct(plan, [self.host]))
 
     def log(self) -> str:
         return ""

@@ -91,10 +91,8 @@ def _described(call: RecordedCall) -> str:
 def at_a_layer(opening: str, deviation: Deviation, finding: Finding) -> Finding:
     call, reference = deviation.call, deviation.reference_call
     message = f"{opening} The two first part at {_described(call)}. The baseline has {_described(reference)}."
-    site, advice = call.operator.site, call.port_advice or reference.port_advice
-    return finding.but(
-        message=message, operator=call.operator.name, layer=site.layer, source=site.source, suggestion=advice
-    )
+    site = call.operator.site
+    return finding.but(message=message, operator=call.operator.name, layer=site.layer, source=site.source)
 
 
 def unpaired(found: Unpaired) -> Finding:
@@ -115,14 +113,12 @@ def different_model(
     opening = f"{finding.message}, with both run one operator at a time."
     if not sides:
         return finding.but(message=opening)
-    advice = sides[1].port_advice.get(gap.field) or sides[0].port_advice.get(gap.field)
     if gap.field in ("outputs", "loss", "prediction"):
         if not (deviation := first(*sides)):
             return finding.but(
                 message=f"{opening} Both compute the same values, so those may be in another order or shape."
             )
-        located = at_a_layer(opening, deviation, finding)
-        return located.but(suggestion="; also, ".join(filter(None, [located.suggestion, advice])) or None)
+        return at_a_layer(opening, deviation, finding)
     differing = {each.name for each in gaps}
     calls = [
         call
@@ -130,10 +126,10 @@ def different_model(
         if any(paired_with.get(name, name) in differing for name in sides[1].weights_of(call))
     ]
     if not calls:
-        return finding.but(message=opening, suggestion=advice)
+        return finding.but(message=opening)
     # The backward pass meets the layers in the opposite order.
     call = calls[-1] if gap.field == "gradients" else calls[0]
     way = "going backward, the first layer" if gap.field == "gradients" else "the first layer"
     message = f"{opening} The forward passes agree, and {way} that differs is {_described(call)}."
     site = call.operator.site
-    return finding.but(message=message, layer=site.layer, source=site.source, suggestion=advice)
+    return finding.but(message=message, layer=site.layer, source=site.source)

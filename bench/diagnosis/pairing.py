@@ -14,6 +14,8 @@ from bench.diagnosis.deviations import Deviation, Unpaired
 from bench.errors import UserError, nearest
 from bench.protocol.arrays import Arrays
 from bench.protocol.recorded_step import RecordedCall, RecordedStep
+from bench.protocol.weight_map import shown
+from bench.store.records import Pair
 from bench.text import count, listing
 
 _MOST_SHOWN = 12
@@ -107,20 +109,26 @@ class Pairing:
 
     def _left_with_shapes(self) -> list[list[str]]:
         sides = zip((self.own, self.usual), self._left(), strict=True)
-        return [[f"{side.paths[name]} ({_shown(side.shapes[name])})" for name in left] for side, left in sides]
+        return [[f"{side.paths[name]} ({shown(side.shapes[name])})" for name in left] for side, left in sides]
 
     def what_is_left(self) -> str:
         sides = zip(("the variant's", "the workload's"), self._left_with_shapes(), strict=True)
         clauses = [f"{whose} {listing(left, 3)}" for whose, left in sides if left]
         return f"there is no partner for {', nor for '.join(clauses)}"
 
-    def evidence(self, deviation: Deviation | None, is_port: bool) -> Unpaired | None:
-        """A parameter that is not used is no evidence. Nor is any of a port's, which may only be laid out otherwise."""
+    def rows(self) -> list[Pair]:
+        """Every parameter of the variant, and then those of the workload's that have no partner."""
+        sources = {name: self.usual.paths[theirs] for name, theirs in self.names.items()}
+        rows = [Pair(self.own.paths[name], sources.get(name, ""), "") for name in self.own.in_call_order()]
+        return rows + [Pair("", self.usual.paths[name], "") for name in self._left()[1]]
+
+    def evidence(self, deviation: Deviation | None) -> Unpaired | None:
+        """A parameter that is not used is no evidence."""
         early = deviation if deviation and self.holds_up_to(deviation) else None
         sides = zip((self.own, self.usual), self._left(), strict=True)
         is_used = any(not set(left).isdisjoint(side.used_by(side.calls)) for side, left in sides)
         own, usual = self._left_with_shapes()
-        return Unpaired(own, usual, early) if early or (is_used and not is_port) else None
+        return Unpaired(own, usual, early) if early or is_used else None
 
     def described(self, trains_from_them: bool) -> str:
         """Code that draws its own weights, as a script does, is given the workload's only to be compared."""
@@ -180,7 +188,7 @@ def _given(own: Parameters, usual: Parameters, by_hand: dict[str, str]) -> dict[
     given = {own.named(mine): usual.named(theirs) for mine, theirs in by_hand.items()}
     for mine, theirs in given.items():
         if own.shapes[mine] != usual.shapes[theirs]:
-            shapes = f"{_shown(own.shapes[mine])} and {_shown(usual.shapes[theirs])}"
+            shapes = f"{shown(own.shapes[mine])} and {shown(usual.shapes[theirs])}"
             raise UserError("pairs", f"{own.paths[mine]} and {usual.paths[theirs]} differ in shape: {shapes}")
     return given
 
@@ -228,7 +236,3 @@ def told_apart(weights: Arrays) -> Arrays:
         name: (array + 0.1 * rng.random(array.shape)).astype(array.dtype) if array.ndim == 1 else array
         for name, array in weights.items()
     }
-
-
-def _shown(shape: tuple[int, ...]) -> str:
-    return "x".join(map(str, shape))

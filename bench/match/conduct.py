@@ -20,6 +20,7 @@ from bench.match.experiments.replay import Replays
 from bench.match.experiments.reproducers import Reproducers
 from bench.match.experiments.tracing import TracingChecks
 from bench.match.outcome import Outcome
+from bench.match.ports.audit import PortAudit
 from bench.match.preparing import Preparation
 from bench.match.processes import guarding
 from bench.match.processes.channel import Host, SlotLost
@@ -71,6 +72,8 @@ class Match:
             self.record.notes += self._prepared.notes
             runs = self._train_in_groups()
             self.record.notes += _remarks(runs)
+            for run in runs if self.plan.seed == self.plan.workload.seeds[0] else ():
+                run.pairs = self._prepared.pairs(run.spec) or None
         except Failed as failed:
             self._fail_all(failed.failure)
         except BaseException:
@@ -166,7 +169,8 @@ class Match:
         if not baseline:
             return []
         limit, wanted = self.launcher.back_end.lacks("probe") or self.model_info.audit_limit, self.plan.workload.audit
-        training = TrainingAudit(self.launcher, self._prepared, baseline, runs if wanted else [])
+        others = [run for run in runs if not run.spec.pairs.is_port]
+        training = TrainingAudit(self.launcher, self._prepared, baseline, others if wanted else [])
         # The audit overwrites the weights, so this is the last chance.
         for run in runs if self.plan.may_go_beyond_its_steps else ():
             run.validate()
@@ -175,14 +179,23 @@ class Match:
                 run.not_audited = Reason(why=Why.LIMIT, detail=limit or "") if wanted else Reason(why=Why.SWITCHED_OFF)
             findings = training.judge([])
         else:
-            findings = training.judge(Audit(self.launcher, baseline, self._states(runs), budget, tracing).judge(runs))
+
+            def audit(first: Run, among: Sequence[Run]) -> list[Finding]:
+                return Audit(self.launcher, first, self._states_of(first.spec.weights_key), budget, tracing).judge(
+                    among
+                )
+
+            findings = training.judge(audit(baseline, others)) if others else []
+            findings += PortAudit(self.launcher, self._prepared, self._states_of(""), audit).judge(runs)
         # A run that was found to differ did not merely fail to be matched.
         self.record.unmatched = matching.mismatch([run for run in runs if run.agreement != "differs"])
         return findings
 
     def _states(self, runs: list[Run]) -> dict[int, Arrays]:
         """By step: the weights that were kept, of the runs that can be given the baseline's."""
-        key = next((run.spec.weights_key for run in runs if run.agreement == "baseline"), "")
+        return self._states_of(next((run.spec.weights_key for run in runs if run.agreement == "baseline"), ""))
+
+    def _states_of(self, key: str) -> dict[int, Arrays]:
         return {step: weights for group in self.groups for step, weights in group.states.get(key, {}).items()}
 
     def _diagnose(
@@ -239,8 +252,8 @@ def _remarks(runs: list[Run]) -> Iterator[str]:
 
 
 def _baseline(runs: list[Run]) -> Run | None:
-    """The first that ran. If that has no finite step to hold the others to, the first in float32 that has."""
-    ran = [run for run in runs if not run.failure]
+    """The first that ran, with ports last. If that has no finite step, the first in float32 that has."""
+    ran = sorted((run for run in runs if not run.failure), key=lambda run: run.spec.pairs.is_port)
     finite = [run for run in ran if not run.incident or run.incident.step > 0]
     return next((run for run in finite if run is ran[0] or not run.spec.variant.half), ran[0] if ran else None)
 

@@ -1,12 +1,15 @@
 """Learns each piece of code that a match runs: the workload's, and any that a variant has of its own."""
 
-from contextlib import nullcontext
-from dataclasses import dataclass
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field
 
 from bench.diagnosis import pairing
 from bench.diagnosis.deviations import Unpaired
 from bench.errors import UserError
 from bench.match.own_data import OwnData
+from bench.match.ports import pairing as port_pairing
+from bench.match.ports.pairing import PairedPort
+from bench.match.ports.side_by_side import SideBySide
 from bench.match.processes.channel import Host, why_unusable
 from bench.match.processes.launcher import Launcher
 from bench.match.processes.ranks import Failed
@@ -18,7 +21,7 @@ from bench.protocol.recorded_step import RecordedStep
 from bench.protocol.requests import Prepare, Record
 from bench.protocol.spec import RunSpec, WeightPairs
 from bench.protocol.workload import CLIPS, Choice, VariantSpec, WorkloadSpec
-from bench.store.records import Finding
+from bench.store.records import Finding, Pair
 from bench.suite import model_file
 from bench.suite.workload import Workload
 
@@ -29,12 +32,17 @@ class _Code:
     """This is its imperative run."""
     note: str = ""
     unpaired: Unpaired | None = None
+    port: PairedPort | None = None
+    pairs: list[Pair] = field(default_factory=list)
 
 
 class Preparation:
-    def __init__(self, launcher: Launcher) -> None:
-        """Raises Failed if the workload's data or model cannot be used by any variant."""
-        self._launcher, self._plan = launcher, launcher.plan
+    def __init__(self, launcher: Launcher, moves_weights: bool = True) -> None:
+        """Raises Failed if the workload's data or model cannot be used by any variant.
+
+        Without `moves_weights`, a port is compared with the very weights that the workload starts from.
+        """
+        self._launcher, self._plan, self._moves_weights = launcher, launcher.plan, moves_weights
         workload = self._plan.workload
         for host in launcher.hosts if workload.data else ():
             if failure := host.decode(workload):
@@ -62,6 +70,13 @@ class Preparation:
     def unpaired(self, spec: RunSpec) -> Unpaired | None:
         """For code whose weights cannot all be paired: what shows that it is another model, if anything does."""
         return self._codes[spec.variant.code].unpaired
+
+    def port(self, spec: RunSpec) -> PairedPort | None:
+        """For a port, unless it could not be compared at all: how it is paired, and where its layers differ."""
+        return self._codes[spec.variant.code].port
+
+    def pairs(self, spec: RunSpec) -> list[Pair]:
+        return code.pairs if (code := self._codes.get(spec.variant.code)) else []
 
     def _spec(self, name: str) -> RunSpec:
         own, variant = self._plan.own_code.get(name), self._variants[name]
@@ -140,18 +155,35 @@ class Preparation:
                 spec = spec.but(workload=spec.workload.but(data=data))
         else:
             spec = self._learn(workload, plain, back_end)
+        spec = spec.but(pairs=WeightPairs(is_port=self._is_port(back_end)))
         try:
-            return self._paired(spec, self._plan.variants[name].pairs or {})
+            return (self._ported if spec.pairs.is_port else self._paired)(spec, self._plan.variants[name].pairs or {})
         except UserError as error:
             raise Failed(Failure("error", str(error), phase="build", origin="data")) from None
         except Failed as failed:
-            return _Code(spec.but(pairs=WeightPairs(why_unpaired=f"its layers could not be listed ({failed})")))
+            return _Code(spec.but(pairs=spec.pairs.but(why_unpaired=f"its layers could not be listed ({failed})")))
+
+    def _ported(self, spec: RunSpec, by_hand: dict[str, str]) -> _Code:
+        info, weights = spec.model_info, self.workloads.model_info.weights
+        if info.audit_limit or self.workloads.model_info.half:
+            return _Code(spec.but(pairs=spec.pairs.but(why_unpaired="one of the two computes in 16 bits")))
+        with closing(SideBySide(self._launcher, self.workloads, spec)) as both:
+            both.study(0, pairing.told_apart(weights) if self._moves_weights else weights)
+            port = port_pairing.pair(both, info.weights, by_hand)
+        given = {
+            name: each.astype(info.weights[name].dtype, copy=False)
+            for name, each in port.weight_map.weights(weights).items()
+        }
+        rows, is_whole = port.rows(), given.keys() == info.weights.keys()
+        pairs = spec.pairs.but(source_hash=hash_weights(weights) if is_whole else None)
+        spec = spec.but(model_info=info.but(weights=info.weights | given), pairs=pairs)
+        return _Code(spec, " ".join([port.summary(), *info.notes]), port=port, pairs=rows)
 
     def _paired(self, spec: RunSpec, by_hand: dict[str, str]) -> _Code:
         launcher, info, weights = self._launcher, spec.model_info, self.workloads.model_info.weights
         # Layers that start alike, as all BatchNorms do, are told apart by weights that have been moved.
         moved = pairing.told_apart(weights)
-        is_set_up, is_port = spec.back_end.can("set_up"), self._is_port(spec.back_end)
+        is_set_up = spec.back_end.can("set_up")
         repeatable = {"no_draws": True, "same_draws": not is_set_up}
         with launcher.start("pairing", self.workloads.but(**repeatable), exact_arithmetic=True)[0] as processes:
             usual = processes.ask(Record(0, moved, "forward", detail="quantiles"))
@@ -165,9 +197,9 @@ class Preparation:
             best = pairing.best(*sides, by_hand, recorded)
         chosen = best.pairing
         if not chosen.is_whole:
-            evidence = chosen.evidence(best.deviation, is_port)
-            return _Code(spec.but(pairs=WeightPairs(why_unpaired=chosen.what_is_left())), unpaired=evidence)
+            spec = spec.but(pairs=WeightPairs(why_unpaired=chosen.what_is_left()))
+            return _Code(spec, unpaired=chosen.evidence(best.deviation), pairs=chosen.rows())
         given = {own: weights[theirs].astype(info.weights[own].dtype) for own, theirs in chosen.names.items()}
-        note = " ".join([chosen.described(is_set_up), *(info.notes if is_port else ())])
+        note = chosen.described(is_set_up)
         pairs = WeightPairs(chosen.names, drew_others=hash_weights(given) != hash_weights(info.weights))
-        return _Code(spec.but(model_info=info.but(weights=given), pairs=pairs), note)
+        return _Code(spec.but(model_info=info.but(weights=given), pairs=pairs), note, pairs=chosen.rows())

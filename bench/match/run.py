@@ -16,7 +16,7 @@ from bench.protocol.patch import Patch
 from bench.protocol.requests import Finish, GetWeights, ReadStep, Train, Validate
 from bench.protocol.spec import RunSpec
 from bench.store.reasons import Reason
-from bench.store.records import Agreement, ProfileRow, RunRecord, Status, TraceEvent, Turn
+from bench.store.records import Agreement, Pair, ProfileRow, RunRecord, Status, TraceEvent, Turn
 
 _LEAST_SECONDS_TO_VALIDATE = 10.0
 # What follows more than this share of the steps, as a teacher's prediction does, is part of the training.
@@ -64,6 +64,7 @@ class Run:
     """Whether its code has run to its end."""
     data_seconds: float | None = None
     """How long its turns and lead-ins waited for the user's own loader."""
+    pairs: list[Pair] | None = None
     profile: list[ProfileRow] | None = None
     trace: list[TraceEvent] | None = None
 
@@ -93,9 +94,9 @@ class Run:
             self.failure = failed.failure
         else:
             self.weights_hash, self.setup_seconds = started.weights_hash or None, started.seconds
-            weights, names = self.spec.model_info.weights, self.spec.pairs.names
-            if names and self.weights_hash == hash_weights(weights):
-                self.weights_hash = hash_weights(renamed(weights, names))
+            weights, pairs = self.spec.model_info.weights, self.spec.pairs
+            if (pairs.names or pairs.source_hash) and self.weights_hash == hash_weights(weights):
+                self.weights_hash = pairs.source_hash or hash_weights(renamed(weights, pairs.names))
             usual = launcher.back_end.versions
             self.versions = {name: version for name, version in started.versions.items() if usual.get(name) != version}
 
@@ -231,6 +232,7 @@ class Run:
             why_no_patch=self.patch.why_not if self.patch else None,
             device=conditions.device if conditions else None,
             settings=conditions.settings if conditions else {},
+            pairs=self.pairs,
             profile=self.profile,
             trace=self.trace,
         )

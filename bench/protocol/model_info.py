@@ -13,6 +13,7 @@ from bench.protocol.message import Message
 ModelTrait = Literal[
     "draws",  # It has random operators.
     "deferred",  # Some parameter learns its shape only from the first batch.
+    "edits_weights",  # It has an after_step() hook.
     "gamma_per_group",  # It has a group normalization with one scale for each group, and not for each channel.
     "half",  # It casts to float16 or turns AMP on by itself.
     "loss_depends_on_split",  # Each rank normalizes the loss over its own rows, so the number of ranks changes it.
@@ -89,6 +90,8 @@ class ModelInfo(Message):
     """The optimizer's rate. It is None if the code updates its weights by hand."""
     statistics: tuple[str, ...] = ()
     """The names of the running statistics that training should move."""
+    not_loaded: tuple[str, ...] = ()
+    """With `params`: the parameters that the file lacks, or has in another shape."""
     audit_limit: str | None = None
     """Why a step cannot be taken again from other weights, if it cannot."""
     notes: tuple[str, ...] = ()

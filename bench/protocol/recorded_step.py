@@ -41,6 +41,18 @@ class ArraySummary(Message):
         return bool(self.nans or self.infs)
 
 
+@dataclass(frozen=True)
+class LayerKind(Message):
+    """What a call is, in words that both frameworks share."""
+
+    name: Literal[
+        "linear", "matmul", "normalization", "embedding", "recurrent", "attention", "activation", "pooling", "dropout"
+    ]
+    """A convolution is `linear` too. `matmul` takes its weight with the inputs as rows."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """Under PyTorch's names, and with its meanings. A dropout that is switched off has no `dropout` among them."""
+
+
 @dataclass(eq=False)
 class Value(Message):
     """An array of the step. All of a step's arrays are too large to send, so `Record.detail` chooses what is kept."""
@@ -57,6 +69,10 @@ class Value(Message):
     role: str = ""
     """For a parameter: what it is to its layer, in Gluon's words, such as `weight`, `gamma` or `l0_i2h_bias`."""
     is_trained: bool = False
+    moments: tuple[float, ...] = ()
+    """For the audit of a port: its size, and three sums that do not depend on how it is laid out."""
+    gradient: Array | None = None
+    """For the audit of a port: the gradient of the loss with respect to it."""
 
 
 @dataclass(eq=False)
@@ -77,6 +93,9 @@ class RecordedCall(Message):
     statistics: tuple[int, int] | None = None
     channel_axis: int = 1
     """For a batch normalization in training: the running mean and variance that it moves, and the axis of those."""
+    kind: LayerKind | None = None
+    made_at: str | None = None
+    """If one of the framework's own layers made the call: the user's line that built that layer."""
     port_advice: str | None = None
     """The usual reason why a port goes wrong at this operator."""
     is_reproducible: bool = False
@@ -88,6 +107,12 @@ class RecordedCall(Message):
 
     def has(self, *traits: Trait) -> bool:
         return self.operator.has(*traits)
+
+    def is_a(self, *kinds: str) -> bool:
+        return bool(self.kind and self.kind.name in kinds)
+
+    def setting(self, name: str) -> Any:
+        return self.kind.settings.get(name) if self.kind else None
 
     @property
     def named(self) -> Operator:
@@ -107,13 +132,18 @@ class RecordedStep(Message):
     """The data row at each position of the batch. It is empty if those are not known."""
     batch_size: int = 0
     gradients: Arrays = field(default_factory=dict)
-    """The gradient of each trained parameter, after a backward pass. It never leaves the worker."""
+    """The gradient of each trained parameter, after a backward pass. Only a demonstration sends it."""
     unregistered: tuple[str, ...] = ()
     """The weights that got a gradient in that pass, although they are not among the model's parameters."""
     output_samples: list[Array] = field(default_factory=list)
     """With quantiles: some values of each output, in their order."""
     port_advice: dict[str, str] = field(default_factory=dict)
     """By the kind of tensor that differs, such as `statistics`: the usual reason in a port."""
+
+    def without_values(self) -> RecordedStep:
+        """Its calls, and the size of each value."""
+        values = [v.but(array=_NOT_SENT, gradient=None, moments=v.moments or (v.array.size,)) for v in self.values]
+        return self.but(calls=[call.but(alone=None, gradients=[]) for call in self.calls], values=values, gradients={})
 
     @cached_property
     def parameters(self) -> dict[str, int]:
@@ -166,6 +196,9 @@ class RecordedStep(Message):
 
     def weights_of(self, call: RecordedCall) -> tuple[str, ...]:
         return tuple(name for number in call.inputs for name in self._weights.get(number, ()))
+
+    def batch_inputs(self, call: RecordedCall) -> list[int]:
+        return [number for number in call.inputs if number in self.from_batch]
 
     def is_layer(self, call: RecordedCall) -> bool:
         """Whether the call applies weights to something that came from the batch, and is not a penalty on them."""

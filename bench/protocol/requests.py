@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Dict, Generic, List, Literal, Optional, Tuple, TypeVar
 
 from bench.protocol import script_layout  # noqa: F401 (A match passes these messages on, and so must know them.)
-from bench.protocol.arrays import Arrays
+from bench.protocol.arrays import Array, Arrays
 from bench.protocol.evidence import Finished, OperatorTime, Progress, Started, StepInputs, Tensors
 from bench.protocol.health import Health
 from bench.protocol.hello import Ability, BackEndInfo
@@ -16,10 +16,12 @@ from bench.protocol.message import Message
 from bench.protocol.model_info import ModelInfo, ModelTrait
 from bench.protocol.operators import Operator
 from bench.protocol.patch import Patch
+from bench.protocol.ports import Demonstration, LayerComparison, OptimizerState, ShownUpdate
 from bench.protocol.program import Program
 from bench.protocol.recorded_step import RecordedStep
 from bench.protocol.spec import Device, RunSpec
 from bench.protocol.training import FirstWeights, Followed, TrainingData, Updates
+from bench.protocol.weight_map import WeightMap
 from bench.protocol.workload import VariantSpec, WorkloadSpec
 
 Reply = TypeVar("Reply")
@@ -320,3 +322,65 @@ class ReadProfile(Request[List[List[OperatorTime]]]):
     """Return the operators of each step that was profiled."""
 
     needs = "profile"
+
+
+@dataclass(frozen=True)
+class Demonstrate(Request[Demonstration]):
+    """Record a step and a prediction for a port to be compared with. A reference replies with those that it holds."""
+
+    step: int
+    weights: Arrays
+    is_full: bool = False
+    all_rows: bool = False
+    """Use the whole batch, however large the model is."""
+
+
+@dataclass(frozen=True)
+class ShowUpdates(Request[List[ShownUpdate]]):
+    """Take the first steps from these weights, each with the optimizer's update."""
+
+    weights: Arrays
+    steps: int
+    gradients: list[Arrays] | None = None
+    """Update with these in place of its own. The reply then has no gradients."""
+
+
+@dataclass(frozen=True)
+class StudyOriginal(Request[RecordedStep]):
+    """For a port: keep this for `CompareLayers`. The reply is the port's own training pass, without its values."""
+
+    demonstration: Demonstration
+
+
+@dataclass(frozen=True)
+class CompareLayers(Request[LayerComparison]):
+    """For a port: take the demonstrated step, with each layer's result replaced by the original's."""
+
+    weight_map: WeightMap
+    until_call: int | None = None
+    """To try a pairing: compare only the values in training, and only up to the call with this index."""
+
+
+@dataclass(frozen=True)
+class LoadOptimizerState(Request[OptimizerState]):
+    """For an MXNet model: go on from what `Trainer.save_states` wrote, and say what that is."""
+
+    file: str
+
+
+@dataclass(frozen=True)
+class SaveState(Request[List[Array]]):
+    """For a port: the bytes of its `state_dict` with these weights, and then of its optimizer's, if that is given.
+
+    The run goes on from what it reads back from those bytes.
+    """
+
+    weights: Arrays
+    optimizer: OptimizerState | None = None
+
+
+@dataclass(frozen=True)
+class ReadBatches(Request[List[Tuple[List[Array], List[Array]]]]):
+    """The inputs and the labels of the first steps, as the model gets them. Integers keep their types."""
+
+    steps: int

@@ -36,6 +36,10 @@ class WeightPairs(Message):
     """Whether the code drew other first weights than the workload's, which it is given in their place."""
     why_unpaired: str | None = None
     """Why the code cannot be given the workload's weights, if it cannot."""
+    is_port: bool = False
+    """A port's weights may be laid out in another way. So it keeps its own names, and has an audit of its own."""
+    source_hash: str | None = None
+    """If all of a port's first weights are made from the workload's: the hash of those."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,8 @@ class RunSpec(Message):
     pairs: WeightPairs = field(default_factory=WeightPairs)
     no_draws: bool = False
     """Switch random operators off, so that variants can be compared whatever order or dtype they draw in."""
+    no_dropout: bool = False
+    """With `no_draws`: let a dropout pass its input on unchanged. The audit of a port compares its settings instead."""
     same_draws: bool = False
     """Make each random draw depend only on what is asked for, and not on the seed or on earlier draws.
 
@@ -135,7 +141,7 @@ class RunSpec(Message):
     @property
     def weights_key(self) -> str:
         """A key that runs share if they can be given one another's weights."""
-        return self.variant.code if self.pairs.why_unpaired else ""
+        return self.variant.code if self.pairs.why_unpaired or self.pairs.is_port else ""
 
 
 def in_place_of_draws(size: float) -> float:

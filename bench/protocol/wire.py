@@ -36,7 +36,7 @@ class ProtocolError(Exception):
 def write_message(message: Any, write: Callable[[Any], object]) -> None:
     """`write` takes a buffer, and must write all of it."""
     arrays: list[Array] = []
-    body = _to_json(message, arrays)
+    body = to_json(message, arrays)
     layouts = [{"dtype": array.dtype.str, "shape": array.shape} for array in arrays]
     document = json.dumps({"protocol": VERSION, "arrays": layouts, "message": body}, allow_nan=False).encode()
     write(_LENGTH.pack(len(document)) + document)
@@ -64,7 +64,7 @@ def read_message(read_into: Callable[[memoryview], int]) -> Any:
     arrays = [np.empty(layout["shape"], layout["dtype"]) for layout in document["arrays"]]
     for array in arrays:
         fill(_bytes_of(array))
-    return _from_json(document["message"], arrays)
+    return from_json(document["message"], arrays)
 
 
 def _bytes_of(array: Array) -> Array:
@@ -72,7 +72,7 @@ def _bytes_of(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
 
 
-def _to_json(value: Any, arrays: list[Array]) -> Any:
+def to_json(value: Any, arrays: list[Array]) -> Any:
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, float):
@@ -80,33 +80,33 @@ def _to_json(value: Any, arrays: list[Array]) -> Any:
     if value is None or isinstance(value, (int, str)):
         return value
     if isinstance(value, (list, tuple, frozenset)):
-        items = [_to_json(item, arrays) for item in value]
+        items = [to_json(item, arrays) for item in value]
         return items if isinstance(value, list) else {"tuple" if isinstance(value, tuple) else "set": items}
     if isinstance(value, dict) and all(isinstance(key, str) for key in value):
-        return {"dict": {key: _to_json(item, arrays) for key, item in value.items()}}
+        return {"dict": {key: to_json(item, arrays) for key, item in value.items()}}
     if isinstance(value, Path):
         return {"path": str(value)}
     if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
         arrays.append(value)
         return {"array": len(arrays) - 1}
     if isinstance(value, Message) and is_dataclass(value):
-        return {type(value).__name__: {f.name: _to_json(getattr(value, f.name), arrays) for f in fields(value)}}
+        return {type(value).__name__: {f.name: to_json(getattr(value, f.name), arrays) for f in fields(value)}}
     raise TypeError(f"a {type(value).__name__} cannot be part of a message")
 
 
-def _from_json(value: Any, arrays: list[Array]) -> Any:
+def from_json(value: Any, arrays: list[Array]) -> Any:
     if isinstance(value, list):
-        return [_from_json(item, arrays) for item in value]
+        return [from_json(item, arrays) for item in value]
     if not isinstance(value, dict):
         return value
     ((kind, content),) = value.items()
     if kind == "array":
         return arrays[content]
     if kind in _SIMPLE_KINDS:
-        return _SIMPLE_KINDS[kind](_from_json(content, arrays))
+        return _SIMPLE_KINDS[kind](from_json(content, arrays))
     if kind != "dict" and kind not in TYPES:
         raise ProtocolError(f"protocol {VERSION} has no message named {kind}")
-    items = {key: _from_json(item, arrays) for key, item in content.items()}
+    items = {key: from_json(item, arrays) for key, item in content.items()}
     return items if kind == "dict" else TYPES[kind](**items)
 
 

@@ -17,7 +17,7 @@ from bench.protocol.node import PHASES
 from bench.report import formats
 from bench.report.words import conditions, findings, notices
 from bench.store import records
-from bench.store.records import Finding, MatchRecord, RunRecord, Slot
+from bench.store.records import Finding, MatchRecord, Pair, RunRecord, Slot
 
 _MOST_ROOM_BEYOND_A_BAR = 1.5
 
@@ -430,4 +430,19 @@ PROFILE: list[Column[ProfileRow]] = [
     Column("phase", "`forward`, `loss`, `backward` or `update`", lambda r: r.row.phase or None),
     Column("ms_per_step", "Milliseconds in a step, over all its calls", lambda r: r.row.ms_per_step),
     Column("share", "As a share of the step", lambda r: r.row.ms_per_step / r.profile.step_ms),
+]
+
+
+class PairRow(NamedTuple):
+    workload: str
+    variant: str
+    pair: Pair
+
+
+PAIRS: list[Column[PairRow]] = [
+    Column("workload", "The workload's name", lambda r: r.workload),
+    Column("variant", "The variant's name", lambda r: r.variant),
+    Column("parameter", "One of the variant's. Empty if nothing is made from `source`", lambda r: r.pair.parameter),
+    Column("source", "The workload's parameters that it is made from, with spaces between", lambda r: r.pair.source),
+    Column("transform", "How, as `pairs` takes it. Empty for a plain copy", lambda r: r.pair.transform),
 ]

@@ -19,8 +19,9 @@ def rebuild(path: Path, asked: Collection[str] = (), threshold: float | None = N
     if requested := [check.value for check in ON_REQUEST if check in asked]:
         Folder(path).request_checks(requested, threshold)
     result = Result(Folder(path).read())
-    ownership.check_replaceable(result.path, [ownership.CHECKS], "Move it.")
-    for name in ("summary", "checks", "runs", "findings", "profile"):
+    has_pairs = not result.pairs.empty
+    ownership.check_replaceable(result.path, [ownership.CHECKS, *[ownership.PAIRS] * has_pairs], "Move it.")
+    for name in ("summary", "checks", "runs", "findings", "profile", *["pairs"] * has_pairs):
         write_csv(getattr(result, name), result.path / f"{name}.csv")
     found = (finding for match in result.stored.all_matches for finding in match.findings)
     for file, script in {findings.reproducer_path(each): each.reproducer for each in found}.items():

@@ -111,6 +111,13 @@ class Result:
         return table_of(columns.PROFILE, rows)
 
     @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """For each variant that runs other code: how each of its parameters is made from the workload's."""
+        runs = [(match.workload, run) for match in self.stored.matches for run in match.runs]
+        rows = (columns.PairRow(workload, run.variant, pair) for workload, run in runs for pair in run.pairs or ())
+        return table_of(columns.PAIRS, rows)
+
+    @cached_property
     def sweeps(self) -> list[Sweep]:
         """Each sweep over the batch size or the cores of a slot, with its `recommended` value and a `sentence`."""
         return [Sweep(each.name, each.key, each.points) for each in sweeps.of(self.assessments)]

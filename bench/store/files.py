@@ -4,8 +4,10 @@ import contextlib
 import itertools
 import os
 import re
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import BinaryIO
 
 from bench.errors import Unfinished, UserError
 
@@ -49,6 +51,31 @@ def write_atomically(path: Path, content: str | bytes, private: bool = False) ->
     finally:
         if os.path.lexists(partial):
             partial.unlink()
+
+
+def check_new(path: Path) -> None:
+    """Raise UserError unless `new_file` can write it."""
+    if os.path.lexists(path):
+        raise UserError(path, "it exists already, and matchbench replaces no file", "Move it, or choose another --out.")
+    check_writable(path.parent)
+
+
+@contextlib.contextmanager
+def new_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that did not exist. It is removed again unless the block ends well."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file = path.open("xb")
+    except OSError as error:
+        raise Unfinished(f"Cannot write {path}: {error.strerror}.") from None
+    try:
+        with file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+    except BaseException:
+        path.unlink()
+        raise
 
 
 def slug(name: str) -> str:

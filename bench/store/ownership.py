@@ -10,15 +10,15 @@ from bench.errors import UserError
 COMPARISON = ("compare.csv", "compare.html", "compare.md")
 HISTORY = ("history.csv", "index.html")
 LOGS = ("logs.csv", "logs.html")
-CHECKS = "checks.csv"
-"""A result of an earlier release has none, so there a file of this name may be the user's."""
+CHECKS, PAIRS = "checks.csv", "pairs.csv"
+"""A result of an earlier release has neither, so there a file of such a name may be the user's."""
 PATCHES, PATCH_BEGINNING = "patches", "# Made by matchbench."
 """The same holds for that folder, so a patch is known by its first line."""
 AGAINST_THE_PINNED = "against-pinned"
 GOOD, REJECTED, PINNED = "good", "rejected", "pinned"
 RESULT = (
     *("manifest.json", "suite.toml", "inputs.json", "report.html", "summary.md"),
-    *("summary.csv", CHECKS, "runs.csv", "findings.csv", "profile.csv"),
+    *("summary.csv", CHECKS, PAIRS, "runs.csv", "findings.csv", "profile.csv"),
     *("matches/*.json", "timings/*.json", "logs/*.log", "reproducers/*.py", f"{PATCHES}/*.diff", "traces/*.json"),
 )
 """What a run writes. No result is begun in a folder that has one of these names, so in a result they are all ours."""
@@ -29,6 +29,7 @@ _PAGE = "<!doctype html>.*?<title>{} \u00b7 matchbench</title>"
 # How each file begins. A pattern must go on matching what earlier releases wrote.
 _BEGINNINGS = {
     CHECKS: "workload,variant,check,outcome,reason",
+    PAIRS: "workload,variant,parameter,source,transform",
     ".diff": re.escape(PATCH_BEGINNING),
     "compare.csv": "workload,variant,measure,outcome,old,new,",
     "compare.html": _PAGE.format("[^<]*: comparison"),
@@ -69,7 +70,7 @@ def is_our_link(path: Path) -> bool:
 def files_of(result: Path) -> list[Path]:
     """The files that matchbench wrote in a result, with what a killed writer left. None of them is behind a link."""
     own = [path for pattern in (*RESULT, ".*.part", "*/.*.part") for path in result.glob(pattern)]
-    own = [path for path in own if (path.name != CHECKS and path.suffix != ".diff") or is_ours(path)]
+    own = [path for path in own if (path.name not in (CHECKS, PAIRS) and path.suffix != ".diff") or is_ours(path)]
     later = (*COMPARISON, *(f"{AGAINST_THE_PINNED}/{name}" for name in COMPARISON), GOOD, REJECTED, PINNED)
     own += [result / name for name in later if is_ours(result / name)]
     return [path for path in own if path.is_file() and not path.is_symlink() and not path.parent.is_symlink()]

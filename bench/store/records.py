@@ -105,6 +105,14 @@ class TraceEvent(NamedTuple):
     duration_us: int
 
 
+class Pair(NamedTuple):
+    """How one of a variant's own parameters is made from the workload's. A side that has no partner is empty."""
+
+    parameter: str
+    source: str
+    transform: str
+
+
 class RunRecord(Record):
     variant: str
     status: Status
@@ -157,6 +165,8 @@ class RunRecord(Record):
     patch_length: int | None = None
     """The diff's length before any secret in it was masked."""
     why_no_patch: str | None = None
+    pairs: list[Pair] | None = None
+    """They are kept for the first seed of a variant that runs other code."""
     profile: list[ProfileRow] | None = None
     """The time within operators."""
     trace: list[TraceEvent] | None = None

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, ValidationInfo, model_serializer, mo
 from pydantic_core import to_jsonable_python
 
 from bench.errors import choose
+from bench.protocol import reference
 from bench.protocol.workload import Choice, ModelSpec
 from bench.suite import catalogue
 from bench.suite.fields import BadKey, absolute, canonical_keys, existing
@@ -104,13 +105,13 @@ class Loss(Component):
 
 
 class Model(Component):
-    """A built-in or zoo name, or the absolute path of a model file or exported symbol."""
+    """A built-in or zoo name, or the absolute path of a model file, an exported symbol or a reference."""
 
     kind = "model"
 
     @classmethod
     def resolve(cls, name: str, options: dict[str, Any], info: ValidationInfo) -> tuple[str, dict[str, Any]]:
-        if name.lower().endswith((".py", ".json")) or (info.data or {}).get("script"):
+        if name.lower().endswith((".py", ".json", reference.SUFFIX)) or (info.data or {}).get("script"):
             if options:
                 raise BadKey(next(iter(options)), "a model from a file takes no options")
             return existing(name, info), options
@@ -140,6 +141,10 @@ class Model(Component):
     @property
     def is_python(self) -> bool:
         return self.is_file and self.name.lower().endswith((".py", ".ipynb"))
+
+    @property
+    def is_reference(self) -> bool:
+        return self.is_file and self.name.lower().endswith(reference.SUFFIX)
 
     @property
     def in_zoo(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any
 
 from bench.errors import UserError, choose, nearest
 from bench.protocol.workload import DEFAULT_BATCH_SIZE
-from bench.suite import frameworks, model_file, own_code, script, sweep, variant
+from bench.suite import frameworks, model_file, own_code, ports, script, sweep, variant
 from bench.suite.document import Document, Location, Mistake, within
 from bench.suite.fields import canonical_keys
 from bench.suite.plan import Settings, Suite, SuiteEntry
@@ -29,6 +29,9 @@ def load_suite(
 ) -> Suite:
     """Read a suite file, or a dict of the same shape. With neither, the flags describe it, or it is the default."""
     given = {name: value for name, value in (flags or {}).items() if value is not None}
+    given = ports.with_a_reference_as_the_model(given)
+    if "port" in given and source is None and "model" not in given:
+        raise UserError("--port", "it needs the MXNet model too", "Give --model, or --against with a reference.")
     if isinstance(source, Mapping):
         document = Document(None, "", dict(source))
     elif source is not None:
@@ -64,7 +67,10 @@ class _Loader:
         self.document = document
         self.folder = document.path.absolute().parent if document.path else Path.cwd()
         self.flags: dict[str, tuple[str, Any]] = {}
-        self._against = flags.pop("against", None)
+        self._against, self._port = flags.pop("against", None), flags.pop("port", None)
+        self._ports_python = _from_here("python", flags.pop("python", None)) if self._port else None
+        if self._against and self._port:
+            raise UserError("--port", "it cannot be given with --against, unless that names a reference")
         for name, value in flags.items():
             if name not in (valid := [*Workload.model_fields, *Settings.model_fields, *FLAG_KEYS]):
                 raise UserError(name, "unknown option", nearest(name, valid))
@@ -167,6 +173,9 @@ class _Loader:
             workload = Workload.model_validate({"name": "?", **table}, context={"folder": self.folder})
         workload = workload.with_script(workload.script) if workload.script else workload
         model = workload.model
+        if model.is_reference:
+            with within():
+                workload = ports.as_recorded(workload, table.keys() | changes.keys())
         if workload.script and not workload.folder and "script" in self.flags:
             from_here = script.is_meant_for(Path.cwd(), Path(workload.script), workload.args or ())
             workload = workload.but(folder=str(Path.cwd()) if from_here else None)
@@ -183,14 +192,20 @@ class _Loader:
         wanted = (
             variant.DEFAULT_FOR_PYTORCH if known is self._for_pytorch and "variants" not in table else workload.variants
         )
+        if model.is_reference:
+            known = {ports.REFERENCE: variant.BUILT_IN["imperative"]} | known
+        if "variants" not in table and (self._port or model.is_reference):
+            wanted = (ports.REFERENCE if model.is_reference else "imperative",)
         with within("variants"):
             names = [choose(name, known, "variant") for name in wanted]
             if len(set(names)) < len(names):
                 raise ValueError("a variant is listed twice")
         variants, own = self._with_own_code({name: known[name] for name in names}, workload)
-        back_ends = {"": back_end} | {name: frameworks.back_end_of(code) for name, code in own.items()}
-        if back_end == frameworks.PYTORCH and None in back_ends.values():
-            fix = "Make the MXNet model the workload's, and name the port in a variant's `model` or with --against."
+        back_ends = {"": back_end} | {name: frameworks.back_end_of(code, variants[name]) for name, code in own.items()}
+        if model.is_reference:
+            ports.check_variants(variants, back_ends)
+        if back_end == frameworks.PYTORCH and (None in back_ends.values() or self._port):
+            fix = "Give the MXNet model as the workload's, and the port with --port or as a variant's `model`."
             raise Mistake(("model",), "a PyTorch model is compared with an MXNet one only as its port", fix)
         for name, chosen in variants.items():
             if chosen.spec().as_written and not workload.script:
@@ -233,11 +248,15 @@ class _Loader:
                 way = next(iter(variants.values())) if "variants" in self.flags else None
                 with within():
                     variants = own_code.against(os.fspath(self._against), workload, way)
+            if self._port:
+                with within():
+                    variants = variants | {ports.PORT: ports.variant_of(os.fspath(self._port), self._ports_python)}
             for name in [name for name in variants if variants[name].has_own_code]:
                 with within("variant", name):
                     variants[name], own[name] = own_code.resolved(variants[name], workload)
         except Mistake as mistake:
-            raise mistake.at("--against" if self._against else self.document.place(mistake.location)) from None
+            flag = "--against" if self._against else "--port" if self._port else None
+            raise mistake.at(flag or self.document.place(mistake.location)) from None
         return variants, own
 
     def _spell_out_data(self, table: dict[str, Any], key: str) -> None:
@@ -280,7 +299,7 @@ def _from_here(name: str, value: Any) -> Any:
 def _data(workload: Workload) -> Source | None:
     """The workload's data: its own key, else the model file's data(), else digits."""
     path = Path(workload.model.name)
-    if workload.script:
+    if workload.script or workload.model.is_reference:
         return None
     names = model_file.check_python(path) if workload.model.is_python else set()
     if workload.model.is_file and not workload.model.is_python:

@@ -67,11 +67,18 @@ def check_python(path: Path) -> set[str]:
 
 def is_for_pytorch(path: Path) -> bool:
     """Whether the file, with the modules beside it that it imports, uses PyTorch and not MXNet."""
+    return bool(_packages(path) & _PYTORCH_PACKAGES) and not is_for_mxnet(path)
+
+
+def is_for_mxnet(path: Path) -> bool:
+    return bool(_packages(path) & {"mxnet", "gluoncv"})
+
+
+def _packages(path: Path) -> set[str]:
     nodes = [node for file in neighbours(path) if file == path or file.suffix == ".py" for node in _nodes(file)]
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-    packages = {module.partition(".")[0] for module in modules}
-    return bool(packages & _PYTORCH_PACKAGES) and not packages & {"mxnet", "gluoncv"}
+    return {module.partition(".")[0] for module in modules}
 
 
 def _nodes(path: Path) -> list[ast.AST]:

@@ -50,17 +50,21 @@ def resolved(variant: Variant, workload: Workload) -> tuple[Variant, Workload]:
     if variant.revision:
         variant, workload = _at_revision(variant, workload)
     path = Path(workload.model.name)
+    if workload.model.is_reference:
+        raise BadKey("model", "a reference can only be a workload's model, with a port as its variant")
+    if variant.framework and not workload.model.is_python:
+        raise BadKey("model", "a port is a .py file that defines model()")
     if workload.model.is_file and not workload.script:
         model_file.check_python(path) if workload.model.is_python else model_file.check_symbol(path)
     if "mode" not in variant.model_fields_set and not (variant.amp and workload.script):
-        variant = variant.model_copy(update=_usual_mode(workload))
+        variant = variant.model_copy(update=_usual_mode(workload, variant))
     return variant, workload
 
 
-def _usual_mode(code: Workload) -> dict[str, Any]:
+def _usual_mode(code: Workload, variant: Variant | None = None) -> dict[str, Any]:
     """The mode in which a variant that names none runs this code. For an MXNet model, it is the key's default."""
-    modes = {frameworks.SCRIPTS: AS_WRITTEN, frameworks.PYTORCH: "imperative"}
-    return {"mode": modes[back_end]} if (back_end := frameworks.back_end_of(code)) else {}
+    back_end = frameworks.back_end_of(code, variant)
+    return {"mode": AS_WRITTEN if back_end == frameworks.SCRIPTS else "imperative"} if back_end else {}
 
 
 def _at_revision(variant: Variant, workload: Workload) -> tuple[Variant, Workload]:

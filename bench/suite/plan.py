@@ -140,7 +140,8 @@ class Suite:
     @property
     def needs_only_own_mxnet(self) -> bool:
         """Whether every workload runs on the MXNet that matchbench has installed."""
-        return not any(entry.workload.python or entry.back_ends.get("") == frameworks.PYTORCH for entry in self.entries)
+        others = frameworks.PYTORCH, frameworks.REFERENCE
+        return not any(entry.workload.python or entry.back_ends.get("") in others for entry in self.entries)
 
     def check_interpreters(self) -> None:
         """This is for a suite that is to run on this machine. A cluster's nodes may have other interpreters."""

@@ -14,7 +14,7 @@ from bench.suite.script import Arguments, Script
 MODES = ("imperative", "hybridized", "static", "symbolic")
 AS_WRITTEN, TUNED = "as-written", "tuned"
 _PYTORCHS_NAMES = {"eager": "imperative", "compiled": "hybridized"}
-CODE_KEYS = ("model", "script", "args", "revision", "pairs")
+CODE_KEYS = ("model", "script", "args", "revision", "pairs", "framework")
 _Mode = Literal["imperative", "hybridized", "static", "symbolic", "as-written"]
 _PartsMode = Literal["imperative", "hybridized", "static"]
 SCRIPT_KEYS = ("parts", "loader_workers")
@@ -45,6 +45,7 @@ class Variant(Table):
     args: Arguments | None = None
     revision: Annotated[str, Field(min_length=1)] | None = None
     pairs: dict[str, str] | None = None
+    framework: Annotated[Literal["pytorch"], one_of("framework", "pytorch")] | None = None
     python: Python | None = None
 
     @field_validator("env", mode="before")

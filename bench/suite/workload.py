@@ -233,5 +233,5 @@ class Workload(Table):
 
     def _data_name(self) -> str:
         if not self.data:
-            return f"data() of {Path(self.model.name).name}"
+            return f"{'the batches' if self.model.is_reference else 'data()'} of {Path(self.model.name).name}"
         return self.data.name or Path(self.data.path or "").name

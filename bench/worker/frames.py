@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import importlib.util
+import sys
 import sysconfig
-from collections.abc import Iterable
-from functools import lru_cache
+import traceback
+from collections.abc import Callable, Iterable
+from functools import lru_cache, wraps
 from pathlib import Path
+from typing import Any, ContextManager
+from unittest.mock import patch
 
 
 class Frames:
@@ -24,6 +28,19 @@ class Frames:
     def source_line(self, frames: Iterable[tuple[str, object]]) -> str | None:
         """The first of these files and lines that is the user's."""
         return next((f"{Path(file).name}:{line}" for file, line in frames if self.is_users(file)), None)
+
+    def noting_lines(self, base: Any, note: Callable[[Any, str | None], object]) -> ContextManager[object]:
+        """Within this, `note` is told of each layer of the framework's own that is built, and of the user's line."""
+        usual = base.__init__
+
+        @wraps(usual)
+        def build(layer: Any, *args: Any, **options: Any) -> None:
+            usual(layer, *args, **options)
+            if type(layer).__module__.startswith(f"{self._package}."):
+                frames = traceback.walk_stack(sys._getframe(1))
+                note(layer, self.source_line((frame.f_code.co_filename, line) for frame, line in frames))
+
+        return patch.object(base, "__init__", build)
 
 
 def is_matchbenchs(file: str) -> bool:

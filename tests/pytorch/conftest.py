@@ -4,6 +4,7 @@ import textwrap
 import pytest
 
 from tests.support.helpers import TORCH_PYTHON
+from tests.support.ports import GLUON
 
 PREAMBLE = """\
 import numpy as np
@@ -41,3 +42,16 @@ def torch_file(tmp_path):
 def play_torch(play_with_defaults):
     """Conduct one match of a PyTorch model, with the health check and the profile on."""
     return lambda **keys: play_with_defaults(**{"python": str(TORCH_PYTHON), "variants": ["eager"], **keys})
+
+
+@pytest.fixture
+def compare(play, model_file, tmp_path):
+    """Conduct a match of a Gluon model and its port, given the source of each."""
+
+    def run(port, gluon=GLUON, pairs=None, **keys):
+        (tmp_path / "port.py").write_text(port)
+        own = {"model": str(tmp_path / "port.py"), "python": str(TORCH_PYTHON)} | ({"pairs": pairs} if pairs else {})
+        usual = {"model": model_file(gluon), "steps": 6} | ({} if "def data" in gluon else {"data": "digits"})
+        return play(variants=["imperative", "port"], variant={"port": own}, **usual | keys)
+
+    return run

@@ -3,47 +3,8 @@
 import pytest
 
 from tests.support.helpers import ROOT, TORCH_PYTHON, statuses
+from tests.support.ports import GLUON, PORT
 from tests.support.scripts import are_matched
-
-GLUON = """
-def model():
-    net = nn.HybridSequential()
-    net.add(nn.Conv2D(4, 3, padding=1), nn.BatchNorm(), nn.LeakyReLU(0.1), nn.AvgPool2D(3, 2, 1))
-    net.add(nn.Dense(16), nn.LayerNorm(), nn.Dropout(0.2), nn.Dense(10))
-    return net
-"""
-PORT = """
-import torch
-from torch import nn
-
-class Net(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.out, self.hidden, self.layer_norm = nn.Linear(16, 10), nn.Linear(64, 16), nn.LayerNorm(16)
-        self.conv, self.norm = nn.Conv2d(1, 4, 3, padding=1), nn.BatchNorm2d(4, momentum=0.1)
-        self.act, self.pool, self.drop = nn.LeakyReLU(0.1), nn.AvgPool2d(3, 2, 1), nn.Dropout(0.2)
-
-    def forward(self, x):
-        h = self.pool(self.act(self.norm(self.conv(x)))).flatten(1)
-        return self.out(self.drop(self.layer_norm(self.hidden(h))))
-
-def model():
-    return Net()
-
-def loss():
-    return nn.CrossEntropyLoss()
-"""
-
-
-@pytest.fixture
-def compare(play, model_file, tmp_path):
-    def run(port, gluon=GLUON, **keys):
-        (tmp_path / "port.py").write_text(port)
-        variant = {"port": {"model": str(tmp_path / "port.py"), "python": str(TORCH_PYTHON)}}
-        keys = {"steps": 6} | ({} if "def data" in gluon else {"data": "digits"}) | keys
-        return play(model=model_file(gluon), variants=["imperative", "port"], variant=variant, **keys)
-
-    return run
 
 
 @pytest.mark.parametrize("optimizer", ["adam", {"name": "nag", "momentum": 0.9, "wd": 0.01, "learning_rate": 0.05}])
@@ -58,9 +19,9 @@ def test_a_faithful_port_is_close(compare, optimizer):
 
 def test_dropout_as_a_function(compare):
     port = "from torch.nn.functional import dropout" + PORT.replace("self.drop(", "drop(")
-    left_on = compare(port + "def drop(h):\n    dropout(h, 0.2, inplace=True)\n    return h", steps=3)
-    assert (left_on.findings, "training=self.training" in left_on.notes[0]) == ([], True)
-    (finding,) = compare(port + "drop = lambda h: dropout(h, 0.2, False)", steps=3).findings
+    (left_on,) = compare(port + "def drop(h):\n    dropout(h, 0.2, inplace=True)\n    return h", steps=2).findings
+    assert (left_on.phase, "training=self.training" in left_on.suggestion) == ("predict", True)
+    (finding,) = compare(port + "drop = lambda h: dropout(h, 0.2, False)", steps=2).findings
     assert (finding.cause, finding.phase) == ("different_model", "forward")
 
 
@@ -122,34 +83,68 @@ def test_the_port_of_a_regression(compare):
 OWN_OPTIMIZER = "def optimizer(parameters):\n    return torch.optim.AdamW(parameters, 0.05)\n\ndef loss"
 
 
-@pytest.mark.parametrize(
-    ("right", "wrong", "phase", "layer", "cure"),
+# Each is: the right text, the wrong text, and the finding's phase, its layer and a part of its cure.
+PLANTED = [
     [
-        ("momentum=0.1", "momentum=0.9", "state", "norm", "1 minus MXNet's"),
-        ("momentum=0.1", "eps=1e-3", "forward", "norm", "epsilon"),
         ("padding=1", "padding=1, padding_mode='reflect'", "forward", "conv", "pads with zeros"),
+        ("momentum=0.1", "eps=1.2e-5", "forward", "norm", "epsilon"),
         ("LeakyReLU(0.1)", "LeakyReLU()", "forward", "act", "negative_slope"),
         ("AvgPool2d(3, 2, 1)", "AvgPool2d(3, 2, 1, count_include_pad=False)", "forward", "pool", "count_include_pad"),
-        (".flatten(1)", ".permute(0, 2, 3, 1).flatten(1)", "forward", "hidden", "check their order"),
         ("Dropout(0.2)", "Dropout(0.8)", "forward", "drop", "rate"),
-        ("self.hidden(h)", "self.hidden(h.detach())", "backward", "norm", "detach()"),
-        ("CrossEntropyLoss()", "CrossEntropyLoss(reduction='sum')", "loss", "loss", "by the batch size"),
-        ("def loss", OWN_OPTIMIZER, "update", "conv", "use Adam with `weight_decay`"),
     ],
-)
-def test_a_planted_difference_is_caught_at_its_layer_with_its_cure(compare, right, wrong, phase, layer, cure):
-    (finding,) = compare(PORT.replace(right, wrong), steps=3).findings
-    cause = "different_training" if phase == "update" else "different_model"
-    assert (finding.variant, finding.cause, finding.phase, finding.layer) == ("port", cause, phase, layer)
-    assert cure in finding.suggestion
+    [
+        ("momentum=0.1", "momentum=0.9", "state", "norm", "1 minus MXNet's"),
+        (".flatten(1)", ".permute(0, 2, 3, 1).flatten(1)", "forward", "hidden", "check their order"),
+        ("self.norm(self.conv(x))", "self.norm(self.conv(x).detach())", "backward", None, "detach()"),
+        ("CrossEntropyLoss()", "CrossEntropyLoss(reduction='sum')", "loss", "loss", "by the batch size"),
+        ("def loss", OWN_OPTIMIZER, "update", "norm", "use Adam with `weight_decay`"),
+    ],
+]
 
 
-def test_a_port_that_cannot_be_paired_differs_only_if_it_parts_before_that(compare):
-    unpaired = PORT.replace("nn.Linear(16, 10)", "nn.Linear(16, 10, bias=False)")
-    record = compare(unpaired, steps=3)
-    assert (record.findings, record.runs[1].not_audited.why) == ([], "unpaired")
-    (finding,) = compare(unpaired.replace("LeakyReLU(0.1)", "LeakyReLU()"), steps=3).findings
-    assert (finding.cause, finding.layer) == ("different_model", "act")
+@pytest.mark.parametrize("planted", PLANTED)
+def test_five_planted_differences_are_five_findings_each_at_its_layer_with_its_cure(compare, planted):
+    port = PORT
+    for right, wrong, *_ in planted:
+        port = port.replace(right, wrong)
+    findings = compare(port, steps=3).findings
+    cures = {(finding.phase, finding.layer): finding.suggestion for finding in findings}
+    assert (len(findings), set(cures)) == (5, {(phase, layer) for _, _, phase, layer, _ in planted})
+    assert [cure for _, _, phase, layer, cure in planted if cure not in cures[phase, layer]] == []
+    assert all(
+        each.cause == ("different_training" if each.phase == "update" else "different_model") for each in findings
+    )
+
+
+def test_what_no_value_of_the_batch_shows_is_found_in_the_settings_with_both_lines(compare):
+    gluon = """
+def model():
+    net = nn.HybridSequential()
+    net.add(nn.Conv2D(4, 3), nn.HybridLambda(lambda F, x: F.clip(x, 0, 60)))
+    net.add(nn.Dropout(0.5))
+    net.add(nn.Conv2D(4, 3), nn.Dropout(0.1), nn.Activation("relu"), nn.Conv2D(4, 1), nn.Dropout(0.3), nn.Dense(10))
+    return net
+"""
+    port = """from torch import nn
+def model():
+    layers = [nn.Conv2d(1, 4, 3), nn.ReLU()]
+    layers += [nn.Dropout2d(0.5)]
+    layers += [nn.Conv2d(4, 4, 3), nn.ReLU(), nn.Dropout(0.1), nn.Conv2d(4, 4, 1), nn.Flatten(), nn.Linear(64, 10)]
+    return nn.Sequential(*layers, nn.Dropout(0.3))
+"""
+    findings = sorted(compare(port, gluon, steps=2).findings, key=lambda finding: finding.source)
+    assert [(each.operator, each.source) for each in findings] == [
+        ("relu", "port.py:3"),
+        ("dropout2d", "port.py:4"),
+        ("dropout", "port.py:6"),
+    ]
+    assert all(f"net.py:{line})" in each.message for each, line in zip(findings, (8, 9, 10), strict=True))
+
+
+def test_a_fault_in_a_residual_block_is_one_finding_however_often_the_block_is_built(compare):
+    port = (ROOT / "jobs/models/ports/resnet20.py").read_text().replace("torch.relu(shortcut", "torch.tanh(shortcut")
+    (finding,) = compare(port, model="cifar_resnet20_v1", steps=1).findings
+    assert (finding.operator, finding.source, "8 more layers" in finding.message) == ("tanh", "port.py:20", True)
 
 
 def test_a_port_of_a_model_with_after_step_is_not_known_to_train_alike(compare):

@@ -87,10 +87,8 @@ class TrainingAudit:
 
     def _difference(self, run: Run) -> Difference:
         usual, own = self._baseline.spec, run.spec
-        if usual.back_end.framework != own.back_end.framework or not usual.back_end.can("follow"):
-            endings = (self._endings.get(each.name) for each in (self._baseline, run))
-            has_a_hook = any(ending and ending.weights_hash for ending in endings)
-            return Reason(why=Why.LIMIT, detail="a port's after_step() cannot be compared") if has_a_hook else None
+        if not usual.back_end.can("follow"):
+            return None
         if not own.back_end.can("origins"):  # Its data and its first weights then show in its steps.
             return self._in_updates(run)
         differences = []

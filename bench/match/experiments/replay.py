@@ -46,7 +46,9 @@ class Replays:
         """`shared` are the health check's findings. If it has any, even a sound variant may not learn."""
         self._shared = shared
         self.launcher, self.runs, self.budget, self.tracing = launcher, runs, budget, tracing
-        self.audited = {finding.variant: finding for finding in audited}
+        self.audited = {finding.variant: finding for finding in reversed(audited)}
+        self._further = [each for each in audited if each is not self.audited[each.variant]]
+        """A port has a finding for each of its differences."""
         self._search = OperatorSearch(budget)
         self._incidents: dict[str, Finding] = {}
         self._clips: dict[str, Clip | None] = {}
@@ -62,7 +64,7 @@ class Replays:
                 reconsidered = self._reconsider_with_float32(run, finding)
                 if reconsidered.cause == finding.cause or not run.incident:
                     audited.append(reconsidered)
-        return audited + [self._remedied(run, finding).but(variant=run.name) for run, finding in found]
+        return audited + self._further + [self._remedied(run, finding).but(variant=run.name) for run, finding in found]
 
     def _findings(self, run: Run) -> Iterator[Finding]:
         if run.incident:

@@ -90,6 +90,8 @@ def _kind(match: MatchRecord, finding: Finding) -> tuple[object, ...]:
         return ()  # Which operator finally overflows in a diverging run is chance.
     if finding.is_health:
         return finding.phase, finding.operator, finding.source, finding.operator or finding.suggestion
+    if finding.cause.about.is_a_change:  # One run may have several, at the same kind of operator.
+        return finding.phase, finding.operator, finding.layer, finding.source
     if finding.operator or not finding.cause.about.grouped_by_error:
         return finding.phase, finding.operator, finding.rank
     if finding.error or not finding.detail:

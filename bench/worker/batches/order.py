@@ -36,8 +36,10 @@ class Batch:
 
     def shard(self, index: int, count: int) -> Batch:
         size = len(self.rows) // count
-        part = slice(index * size, (index + 1) * size)
-        return Batch(tuple(x[part] for x in self.inputs), tuple(y[part] for y in self.labels), self.rows[part])
+        return self.part(slice(index * size, (index + 1) * size))
+
+    def part(self, rows: slice) -> Batch:
+        return Batch(tuple(x[rows] for x in self.inputs), tuple(y[rows] for y in self.labels), self.rows[rows])
 
     def digest(self, previous: str, derived: Sequence[Array] = ()) -> str:
         if not (self.inputs or derived):

@@ -51,6 +51,8 @@ class ModelRunner(Runner):
     """Whether the latest update was left out. It may be a tensor, which is read only once the clock has stopped."""
     after_step: Callable[[int], None] | None = None
     """Calls the model file's hook of that name, if it has one."""
+    most_rows: int | None = None
+    """If it is set, only the first rows of each batch are used."""
 
     def __init__(self, spec: RunSpec, breadcrumb: Breadcrumb, batches: Batches) -> None:
         super().__init__(spec, breadcrumb)
@@ -157,6 +159,7 @@ class ModelRunner(Runner):
 
     def stage(self, batch: Batch, shard: bool = True) -> Staged:
         batch, workers = self._standardized(batch), self.spec.variant.workers
+        batch = batch.part(slice(self.most_rows)) if self.most_rows else batch
         return self.to_device(batch.shard(self.spec.rank.index, workers) if shard and workers > 1 else batch)
 
     def get_weights(self) -> Arrays:

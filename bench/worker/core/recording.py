@@ -8,7 +8,7 @@ from bench.protocol.arrays import Array, Arrays
 from bench.protocol.evidence import Tensors
 from bench.protocol.recorded_step import ArraySummary, RecordedStep, Value
 from bench.protocol.requests import Evaluate, Until
-from bench.worker.core.unrolled import UnrolledStep
+from bench.worker.core.unrolled import Listener, UnrolledStep
 
 _OUTLIER_FACTOR = 1000
 _SMALLEST_FLOAT16 = 2.0**-24
@@ -22,13 +22,17 @@ def record(
     each_calls_gradients: bool = True,
     seed: int | None = None,
     scale: float | None = None,
+    listener: Listener | None = None,
+    gradients_in: tuple[str, ...] = ("forward", "loss"),
 ) -> RecordedStep:
     """With a `scale`, the backward pass has that loss scale, and is left out if the loss is not finite."""
     with step.holding(weights) as held:
         if seed is not None:
             step.seed(seed)
         recorder = step.recorder(held, each_calls_gradients and until == "backward")
-        values = recorder.values
+        values, recorder.listener, recorder.gradients_in = recorder.values, listener, gradients_in
+        if listener:
+            listener.recorder = recorder
         for name, tensor in held.items():
             value = values[recorder.number(tensor)]
             value.kind, value.name, value.is_trained = "parameter", name, step.is_trained(tensor)
@@ -45,6 +49,8 @@ def record(
                 loss = step.loss_in_prediction()
             else:
                 outputs = step.predict() if until == "predict" else step.forward()
+            if listener:
+                listener.returned([*map(recorder.number, step.tensors.flatten(outputs))])
             if until in ("loss", "backward"):
                 recorder.phase = "loss"
                 loss = step.loss(outputs)

@@ -23,6 +23,10 @@ class TensorTools:
         """A copy on the host. NumPy has no bfloat16, so that comes as float32."""
         return np.array(tensor)
 
+    def peek(self, tensor: Any) -> Array:
+        """Its values on the host. They may share the tensor's memory."""
+        return self.to_numpy(tensor)
+
     def flatten(self, nested: Any) -> list[Any]:
         """The tensors in whatever a network returns."""
         return list(nested) if isinstance(nested, (list, tuple)) else [nested]
@@ -55,11 +59,29 @@ class CallAlone(ABC):
         """The backward pass, for the operands at the `wanted` positions. `handed` has a gradient for each result."""
 
 
+class Listener(ABC):
+    """Is told of each call as a step is recorded, and may change its values through the recorder."""
+
+    recorder: Recorder
+
+    @abstractmethod
+    def heard(self, call: RecordedCall, again: Callable[[], list[Array]]) -> None:
+        """`again` gives the call's results for the present values of its operands."""
+
+    @abstractmethod
+    def returned(self, outputs: Sequence[int]) -> None:
+        """The network has returned these values."""
+
+
 class Recorder(ABC):
     """Listens to a framework's operators. It numbers their values in the order in which they appear."""
 
     def __init__(self, tensors: TensorTools) -> None:
         self.phase = "forward"
+        self.listener: Listener | None = None
+        """With one, the values are not copied, so each holds only until its tensor is overwritten."""
+        self.gradients_in: tuple[str, ...] = ("forward", "loss")
+        """The phases whose calls' gradients are wanted, if any are."""
         self.calls: list[RecordedCall] = []
         self.values: list[Value] = []
         self._tensors = tensors
@@ -70,7 +92,8 @@ class Recorder(ABC):
         """A result always gets a new number, since an operator may have written it over an earlier value."""
         if is_result or id(tensor) not in self._numbers:
             self._numbers[id(tensor)] = len(self.values)
-            self.values.append(Value(self._tensors.to_numpy(tensor), kind="result" if is_result else "constant"))
+            read = self._tensors.peek if self.listener else self._tensors.to_numpy
+            self.values.append(Value(read(tensor), kind="result" if is_result else "constant"))
             self._kept.append(tensor)
         return self._numbers[id(tensor)]
 
@@ -81,6 +104,16 @@ class Recorder(ABC):
     @abstractmethod
     def complete(self, step: RecordedStep, went_backward: bool) -> None:
         """Add what is known only at the end, such as the gradients that each call passed back."""
+
+    # Only the back end of a port needs these two.
+
+    def overwrite(self, number: int, values: Array) -> None:
+        """Give a value other contents, for all that use it from now on. Gradients flow as before."""
+        raise NotImplementedError
+
+    def replace_gradient(self, number: int, change: Callable[[Array], Array]) -> None:
+        """Pass the value's gradient through `change`. If the backward pass is cut before it, that is given zeros."""
+        raise NotImplementedError
 
 
 class UnrolledStep(ABC):

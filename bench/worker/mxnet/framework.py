@@ -27,7 +27,7 @@ from bench.worker.mxnet.modes.gluon import Hybridized, Imperative
 from bench.worker.mxnet.modes.symbolic import Symbolic
 from bench.worker.mxnet.same_draws import MXNetSameDraws
 from bench.worker.mxnet.seeding import seed_everything
-from bench.worker.mxnet.training import distributed
+from bench.worker.mxnet.training import distributed, saved_states
 
 _RUNNERS: dict[str, Any] = {
     "imperative": Imperative,
@@ -83,6 +83,7 @@ class MXNet(Framework):
 
         return {
             requests.FirstCall: self.first_call,
+            requests.LoadOptimizerState: lambda request: saved_states.load(runner(), request.file, self.paths),
             requests.OpenRendezvous: lambda request: distributed.open_rendezvous(request.address),
             requests.ReadStep: lambda _: runner().read_step(),
             requests.RunAhead: lambda request: runner().run_ahead(request),

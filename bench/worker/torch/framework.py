@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch._dynamo  # An optimizer imports this, which takes seconds. Here it is done once, before the forks.
@@ -13,7 +15,7 @@ from bench.protocol.dataset import Dataset
 from bench.protocol.evidence import Started
 from bench.protocol.hello import Ability, BackEndInfo, Phrases
 from bench.protocol.model_info import ModelInfo
-from bench.protocol.requests import Prepare
+from bench.protocol.requests import Prepare, SaveState
 from bench.protocol.spec import Device, RunSpec
 from bench.protocol.workload import WorkloadSpec
 from bench.worker.batches.order import Batches
@@ -86,6 +88,9 @@ class PyTorch(Framework):
         runner.load(info.weights)
         seed_everything(spec.seed)
         return runner, Started(hash_weights(runner.get_weights()), 0.0)
+
+    def own_handlers(self, runner: Callable[[], Any]) -> dict[type, Callable[[Any], Any]]:
+        return {SaveState: lambda request: runner().save_state(request)}
 
     def same_draws(self, seed: int) -> TorchSameDraws:
         return TorchSameDraws(seed)

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 from torch.nn import functional
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from bench.protocol.arrays import Arrays
 from bench.protocol.workload import WorkloadSpec
 from bench.worker.torch.model import Model
 from bench.worker.torch.optimizers import Updater
@@ -46,7 +43,7 @@ class MXNetUpdater(Updater):
                     parameter.grad.add_(parameter, alpha=decay)
             # MXNet adds epsilon before it corrects for the bias, and PyTorch after.
             for group in groups if self._epsilon is not None else ():
-                group["eps"] = self._epsilon / math.sqrt(1 - group["betas"][1] ** self._updates)
+                group["eps"] = self._epsilon / math.sqrt(1 - group["betas"][1] ** self.updates)
             # MXNet's momentum holds each gradient times the rate of its own time.
             if factor != self._last_factor:
                 for momentum in (each["momentum_buffer"] for each in state.values() if "momentum_buffer" in each):
@@ -76,33 +73,3 @@ def tie_group_norms(net: Any) -> bool:
             setattr(layer, name, nn.Parameter(tied, parameter.requires_grad))
         layer.forward = partial(forward, layer)
     return bool(layers)
-
-
-class BiasedVariances:
-    """On a CPU, MXNet's running variance averages each batch's biased variance, and PyTorch's the unbiased one.
-
-    On a GPU both use cuDNN, which takes the unbiased one.
-    """
-
-    def __init__(self, model: Model, inputs: Sequence[Any], before: Arrays) -> None:
-        """This takes a forward pass, and so moves the model's statistics."""
-        self._before = before
-        self._seen: dict[str, tuple[float, int]] = {}
-        layers = [(name, layer) for name, layer in model.net.named_modules() if isinstance(layer, _BatchNorm)]
-        hooks = [layer.register_forward_pre_hook(partial(self._note, name)) for name, layer in layers]
-        if hooks:
-            with torch.no_grad():
-                model.call(model.net, [x.clone() for x in inputs])
-        for hook in hooks:
-            hook.remove()
-
-    def _note(self, name: str, layer: Any, arguments: Any) -> None:
-        if layer.training and layer.track_running_stats and layer.momentum is not None:
-            self._seen[f"{name}.running_var".lstrip(".")] = layer.momentum, arguments[0].numel() // layer.num_features
-
-    def corrected(self, statistics: Arrays) -> Arrays:
-        found = dict(statistics)
-        for name, (momentum, values_in_a_channel) in self._seen.items():
-            kept = (1 - momentum) * self._before[name]
-            found[name] = kept + (found[name] - kept) * (values_in_a_channel - 1) / values_in_a_channel
-        return found

@@ -21,7 +21,7 @@ from bench.worker import model_files
 from bench.worker.batches.order import Batch
 from bench.worker.core.model_runner import Staged
 from bench.worker.core.patterns import matching
-from bench.worker.torch import data, losses, settings
+from bench.worker.torch import data, losses, settings, sites
 from bench.worker.torch.tensors import seed_everything
 
 
@@ -34,19 +34,18 @@ def run_file(workload: WorkloadSpec, paths: NodePaths) -> ModuleType:
 class Model:
     def __init__(self, workload: WorkloadSpec, seed: int, device: Device, paths: NodePaths, is_port: bool) -> None:
         self.device, self.place, self.is_port = settings.torch_device(device), Path(workload.model.name).name, is_port
-        self._workload, self._module = workload, run_file(workload, paths)
+        with sites.noting_where_layers_are_made():
+            self._workload, self._module = workload, run_file(workload, paths)
         self.dataset = data.obtain(workload, self._module, seed, paths)
         seed_everything(seed)
-        found = self._module.model
-        self.net = found if isinstance(found, nn.Module) or not callable(found) else found()
-        if not isinstance(self.net, nn.Module):
-            raise UserError(self.place, f"model() returned {type(self.net).__name__}", "Return a torch.nn.Module.")
-        self.net = getattr(self.net, "_orig_mod", self.net)  # Whether it is compiled is for each variant to say.
+        self.net = self.build_network()
         # A pretrained network comes in prediction mode. If only some layers are in that mode, they are meant to be.
         self.net = (self.net if self.net.training else self.net.train()).to(self.device)
         self.has_own_data = workload.data.from_model_file and not is_port
         own_loss = self.function("loss") if is_port or not workload.loss else None
-        self.loss = losses.Loss(own_loss, workload.loss.name if workload.loss else losses.DEFAULT, self.has_own_data)
+        with sites.noting_where_layers_are_made():
+            name = workload.loss.name if workload.loss else losses.DEFAULT
+            self.loss = losses.Loss(own_loss, name, self.has_own_data)
         self.modules = {"": self.net}
         if isinstance(self.loss.function, nn.Module):
             self.modules["loss"] = self.loss.function.to(self.device)
@@ -55,6 +54,14 @@ class Model:
         self._keywords = self._inputs_by_name()
         if settings.is_exact():
             settings.apply()
+
+    def build_network(self) -> Any:
+        found = self._module.model
+        with sites.noting_where_layers_are_made():
+            net = found if isinstance(found, nn.Module) or not callable(found) else found()
+        if not isinstance(net, nn.Module):
+            raise UserError(self.place, f"model() returned {type(net).__name__}", "Return a torch.nn.Module.")
+        return getattr(net, "_orig_mod", net)  # Whether it is compiled is for each variant to say.
 
     def function(self, name: str) -> Callable[..., Any] | None:
         found = getattr(self._module, name, None)
@@ -123,5 +130,6 @@ class Model:
             with torch.no_grad():
                 yield
         finally:
+            self.net.train(modes[self.net])  # A layer's own train() may do more than set its flag.
             for layer, was_training in modes.items():
                 layer.training = was_training

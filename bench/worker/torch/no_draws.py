@@ -10,23 +10,11 @@ import torch
 import torch._functorch.config
 
 from bench.protocol.spec import in_place_of_draws
-from bench.worker.torch import traits
+from bench.worker.torch import dropouts, traits
 from bench.worker.torch.rules import Rule
 
-_DROPOUTS = (
-    "dropout",
-    "dropout1d",
-    "dropout2d",
-    "dropout3d",
-    "alpha_dropout",
-    "feature_dropout",
-    "feature_alpha_dropout",
-)
 _SAMPLERS = ("rand", "rand_like", "uniform", "randn", "randn_like", "normal", "bernoulli", "exponential", "poisson")
 _CHOOSERS = ("randint", "randint_like", "multinomial", "random")
-# For each function that has a dropout within it: the position of its rate among the arguments.
-_RATE_POSITIONS = {"multi_head_attention_forward": 10, "scaled_dot_product_attention": 4}
-_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _waiting: list[NoDraws] = []
 """It holds the rule while the wrapped functions are to apply it."""
 
@@ -34,20 +22,17 @@ _waiting: list[NoDraws] = []
 class NoDraws(Rule):
     """What stands in for a draw still depends on its settings, so that a changed rate shows."""
 
-    def __init__(self, as_in_mxnet: bool, net: Any) -> None:
-        """MXNet's stand-in for a dropout applies in prediction too, and does not depend on the kind of dropout."""
+    def __init__(self, no_dropout: bool) -> None:
         super().__init__()
-        self._as_in_mxnet, self._net = as_in_mxnet, net
+        self._no_dropout = no_dropout
 
     def apply(self, function: Any, args: Any, options: Any) -> Any:
         spelt = traits.spelling(function)
         name = spelt.rstrip("_")
-        if name in _DROPOUTS:
-            rate = options.get("p", args[1] if len(args) > 1 else 0.5)
-            is_on = options.get("training", options.get("train", args[2] if len(args) > 2 else True))
-            factor = self._factor(rate, is_on, _DROPOUTS.index(name))
+        if name in dropouts.PLAIN:
+            factor = self._factor(dropouts.rate(name, args, options), dropouts.PLAIN.index(name))
             return args[0].mul_(factor) if spelt != name or options.get("inplace") else args[0] * factor
-        if name in _RATE_POSITIONS or name in _RECURRENT:
+        if name in dropouts.WITHIN:
             return self._without_its_dropout(function, name, args, options)
         if name not in (*_SAMPLERS, *_CHOOSERS, "randperm"):
             return function(*args, **options)
@@ -67,28 +52,23 @@ class NoDraws(Rule):
         finally:
             _waiting.pop()
 
-    def _factor(self, rate: float, is_on: bool, kind: int = 0) -> float:
-        if self._as_in_mxnet:
-            return in_place_of_draws(rate) if is_on or not self._net.training else 1.0
-        return in_place_of_draws(rate) * (1 + kind / 100) if is_on and rate else 1.0
+    def _factor(self, rate: float, kind: int = 0) -> float:
+        return in_place_of_draws(rate) * (1 + kind / 100) if rate and not self._no_dropout else 1.0
 
     def _without_its_dropout(self, function: Any, name: str, args: Any, options: Any) -> Any:
-        # A recurrent layer's rate is followed by whether it trains. Packed sequences come with one more argument.
-        position = _RATE_POSITIONS.get(name) or (5 if isinstance(args[3], bool) else 6)
-        rate = args[position] if len(args) > position else options.get("dropout_p", 0.0)
-        is_on = args[position + 1] if name in _RECURRENT else options.get("training", True)
+        position = dropouts.position_of_rate(name, args)
         if len(args) > position:
             result = function(*args[:position], 0.0, *args[position + 1 :], **options)
         else:
             result = function(*args, **{**options, "dropout_p": 0.0})
-        factor = self._factor(rate, is_on)
+        factor = self._factor(dropouts.rate(name, args, options))
         return (result[0] * factor, *result[1:]) if isinstance(result, tuple) else result * factor
 
 
 def wrap_functions() -> None:
     """Let `in_compiled_code` reach every function that draws. Call it before the model file can import any by name."""
     torch._functorch.config.enable_autograd_cache = False  # That cache would not know of the wrappers.
-    names = (*_DROPOUTS, *_SAMPLERS, *_CHOOSERS, *_RATE_POSITIONS, *_RECURRENT, "randperm")
+    names = (*dropouts.PLAIN, *dropouts.WITHIN, *_SAMPLERS, *_CHOOSERS, "randperm")
     for owner in (torch, torch.nn.functional, torch._VF, torch.Tensor):
         for name in (*names, *(f"{name}_" for name in names)):
             if callable(getattr(owner, name, None)):

@@ -36,7 +36,7 @@ def _from_the_suite(choice: Choice, parameters: list[Any]) -> Any:
 
 class Updater:
     def __init__(self, model: Model, workload: WorkloadSpec, steps: int) -> None:
-        self._workload, self._steps, self._updates = workload, steps, 0
+        self._workload, self._steps, self.updates = workload, steps, 0
         self.trained = {name: parameter for name, parameter in model.parameters().items() if parameter.requires_grad}
         if not self.trained:
             raise UserError(workload.name, "the model has no parameter to train")
@@ -91,14 +91,14 @@ class Updater:
         self.optimizer.param_groups = groups or self.optimizer.param_groups
 
     def step(self, scaler: Any) -> None:
-        self._updates += 1
+        self.updates += 1
         if scaler and self._reads_gradients():
             scaler.unscale_(self.optimizer)
         if self._norm_limit:
             torch.nn.utils.clip_grad_norm_(self._parameters, self._norm_limit)
         factor, schedule = self._rate_factor, self._workload.schedule
         if schedule and self.rate:
-            factor = schedules.rate_at(self._updates, schedule, self.rate * factor, self._steps) / self.rate
+            factor = schedules.rate_at(self.updates, schedule, self.rate * factor, self._steps) / self.rate
         self._update(scaler, factor)
         if scaler:
             scaler.update()

@@ -26,7 +26,7 @@ from bench.worker.core.recording import record
 from bench.worker.core.runner import Unsupported
 from bench.worker.core.unrolled import TensorTools
 from bench.worker.core.variants import first_that_applies
-from bench.worker.torch import like_mxnet, traits, traps
+from bench.worker.torch import like_mxnet, traits
 from bench.worker.torch.model import Model
 from bench.worker.torch.optimizers import Updater
 from bench.worker.torch.tensors import TENSORS, tensors_in
@@ -78,11 +78,11 @@ def prepare(request: Prepare, paths: NodePaths) -> ModelInfo:
     data = summary.data_info(batches, classes, class_axis, "int" in model.dtypes[0][0], has_quantities)
     found: dict[ModelTrait, object] = {
         "draws": any(call.has("draws") for call in recorded.calls),
+        "edits_weights": model.function("after_step"),
         "may_warm_up": workload.warms_up or updater.scheduler or model.function("after_step"),
     }
     if original:
-        draws_in_prediction = any(call.has("draws") for call in record(step, weights, "predict").calls)
-        notes = [*[traps.DRAWS_IN_PREDICTION] * draws_in_prediction, *[like_mxnet.GROUPS_TIED] * is_tied]
+        notes = [like_mxnet.GROUPS_TIED] * is_tied
     else:
         notes = [*dataset.facts.notes, *_notes(model, request), *summary.notes(batches, classes)]
     statistics = (recorded.values[number].name for call in recorded.calls for number in call.statistics or ())
@@ -132,7 +132,7 @@ def _ways_to_feed(model: Model, batches: Batches, takes_classes: bool) -> Iterat
             each.name if each.kind != "f" else floats for each in (stored_values(rows).dtype for rows in arrays)
         ]
         found = [as_integers, as_floats] if integers_first else [as_floats, as_integers]
-        is_as_given = model.has_own_data and as_given != as_floats
+        is_as_given = batches.workload.data.from_model_file and as_given != as_floats
         return [list(each) for each in dict.fromkeys(map(tuple, [as_given, *found] if is_as_given else found))]
 
     inputs = ways(train.inputs, batches.whole_numbered_inputs(), looks_up)

@@ -22,9 +22,9 @@ from bench.protocol.arrays import Array
 from bench.protocol.operators import Operator, Site, Trait, traits_that_hold
 from bench.protocol.recorded_step import RecordedCall, RecordedStep, Value
 from bench.worker.core.unrolled import CallAlone, Recorder, TensorTools
-from bench.worker.torch import traits, traps
+from bench.worker.torch import layer_kinds, traits, traps
 from bench.worker.torch.model import Model
-from bench.worker.torch.sites import Sites
+from bench.worker.torch.sites import Sites, made_at
 from bench.worker.torch.tensors import HALF, TENSORS, map_tensors, tensors_in
 
 # These compute nothing, or must be given the very tensor and no alias of it.
@@ -47,6 +47,8 @@ class TorchRecorder(Recorder):
         self._order: dict[RecordedCall, list[int]] = {}
         """For each call whose operands are to be listed in another order than it takes them: that order."""
         self.port_advice: dict[str, str] = {}
+        self.further_roots: list[Any] = []
+        """The backward pass must start from these too, with a gradient of 0."""
 
     @contextmanager
     def listening(self) -> Iterator[None]:
@@ -113,8 +115,38 @@ class TorchRecorder(Recorder):
             self._describe_batch_norm(call, args, options)
         if self.phase == "forward":
             self._parameters_used.update({each: site for each in operands if isinstance(each, nn.Parameter)})
+        call.kind = layer_kinds.of(operator.name, args, options)
+        call.made_at = made_at(layer)
         self.calls.append(call)
+        if self.listener:
+            self.listener.heard(call, partial(self._again, function, args, options))
         return result
+
+    def _again(self, function: Any, args: Any, options: Any) -> list[Array]:
+        with torch.no_grad():
+            return [*map(self._tensors.to_numpy, tensors_in(function(*args, **options)))]
+
+    @contextmanager
+    def _not_listening(self) -> Iterator[None]:
+        with patch.object(self, "_is_busy", True), torch._C.DisableTorchFunction():
+            yield
+
+    def overwrite(self, number: int, values: Array) -> None:
+        with self._not_listening():
+            target, given = self._kept[number].data, torch.tensor(values)
+            # An expanded tensor holds each value only once.
+            once = tuple(slice(None if stride else 1) for stride in target.stride())
+            target[once].copy_(given.reshape(target.shape)[once])
+            self.values[number].array = self._tensors.peek(target)
+
+    def replace_gradient(self, number: int, change: Callable[[Array], Array]) -> None:
+        def hook(gradient: Any) -> Any:
+            return gradient.new_tensor(change(self._tensors.peek(gradient))).reshape(gradient.shape)
+
+        with self._not_listening():
+            if (tensor := self._kept[number]).requires_grad and torch.is_grad_enabled():
+                tensor.register_hook(hook)
+                self.further_roots.append(tensor.sum())
 
     def _call(self, function: Any, args: Any, options: Any, call: RecordedCall, in_place: bool) -> Any:
         if not (self._wants_gradients and torch.is_grad_enabled()) or call.has("stops_gradient") or "out" in options:

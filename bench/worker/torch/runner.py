@@ -11,16 +11,16 @@ import torch
 import torch._inductor.config
 from torch._dynamo.utils import counters
 
-from bench.protocol.arrays import Array, Arrays, hash_values
+from bench.protocol.arrays import Array, hash_values
 from bench.protocol.evidence import Conditions, Failure
 from bench.protocol.node import Breadcrumb
-from bench.protocol.requests import Probe, Route
+from bench.protocol.requests import Route, SaveState
 from bench.protocol.spec import RunSpec
 from bench.protocol.training import Update, Updates
 from bench.worker.batches.order import Batch, Batches
 from bench.worker.core.model_runner import ModelRunner, Staged
 from bench.worker.core.runner import Unsupported
-from bench.worker.torch import errors, like_mxnet, precision, rules, settings, traps
+from bench.worker.torch import errors, like_mxnet, precision, rules, saving, settings, traps
 from bench.worker.torch.model import Model
 from bench.worker.torch.no_draws import NoDraws
 from bench.worker.torch.optimizers import Updater
@@ -45,14 +45,13 @@ class TorchRunner(ModelRunner):
         if spec.variant.scales_loss:
             self.set_loss_scale(2.0**16)
         self._autocast = precision.autocast_for(spec, self._device)
-        self._no_draws = NoDraws(model.is_port, model.net) if spec.no_draws else None
+        self._no_draws = NoDraws(spec.no_dropout) if spec.no_draws else None
         self._rules: list[Any] = [self._no_draws] if self._no_draws else []
         self._rules += [rules.Clipping(spec.clip, Sites(model.modules))] if spec.clip else []
         self._context = self._rules_and_autocast if self._rules else self._autocast
         # A clip is placed by its line of source, which compiled code does not have.
         self._net = _compiled(model.net) if spec.variant.traced and not spec.clip else model.net
         self._has_yet_to_compile = self._net is not model.net
-        self._variances: like_mxnet.BiasedVariances | None = None
         self._hook = model.function("after_step")
         self.after_step = self._call_after_step if self._hook else None
         self.checks_every_step = bool(self._hook or spec.workload.optimizer.options.get("clip_gradient"))
@@ -164,14 +163,12 @@ class TorchRunner(ModelRunner):
     def explain_error(self, error: Exception) -> Failure:
         return errors.describe(error, self.breadcrumb)
 
-    def prepare_probe(self, request: Probe, batch: Staged) -> None:
-        if self._model.is_port and self._device.type == "cpu":
-            self._variances = like_mxnet.BiasedVariances(self._model, batch.inputs, request.weights)
-        super().prepare_probe(request, batch)
-
-    def statistics(self) -> Arrays:
-        found = super().statistics()
-        return self._variances.corrected(found) if self._variances else found
+    def save_state(self, request: SaveState) -> list[Array]:
+        self.load(request.weights)
+        files = [saving.weights(self._model, self.spec.model_info.details["is_tied"])]
+        if request.optimizer:
+            files.append(saving.optimizer_state(self._model, self._updater, request.optimizer))
+        return files
 
     def unroll(self, step: int, route: Route = "python", exact: bool = False) -> TorchStep:
         model, optimizer = self._model, type(self._updater.optimizer).__name__

@@ -5,12 +5,22 @@ from __future__ import annotations
 import sys
 from collections.abc import Mapping
 from types import FrameType
-from typing import Any
+from typing import Any, ContextManager
 
 from torch import nn
 
 from bench.protocol.operators import Site
 from bench.worker.torch.errors import FRAMES
+
+_MADE_AT = "_matchbench_made_at"
+
+
+def noting_where_layers_are_made() -> ContextManager[object]:
+    return FRAMES.noting_lines(nn.Module, lambda layer, line: vars(layer).update({_MADE_AT: line}))
+
+
+def made_at(layer: Any) -> str | None:
+    return getattr(layer, _MADE_AT, None)
 
 
 class Sites:

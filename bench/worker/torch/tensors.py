@@ -41,10 +41,16 @@ def seed_everything(seed: int) -> None:
 
 class _TorchTensors(TensorTools):
     def to_numpy(self, tensor: Any) -> Array:
+        return self._on_host(tensor, copy=True)
+
+    def peek(self, tensor: Any) -> Array:
+        return self._on_host(tensor, copy=False)
+
+    def _on_host(self, tensor: Any, copy: bool) -> Array:
         tensor = tensor.detach().to_dense()
         tensor = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
         dtype = torch.float32 if tensor.dtype == torch.bfloat16 else tensor.dtype
-        found: Array = tensor.to("cpu", dtype, copy=True, memory_format=torch.contiguous_format).numpy()
+        found: Array = tensor.to("cpu", dtype, copy=copy, memory_format=torch.contiguous_format).numpy()
         return found
 
     def flatten(self, nested: Any) -> list[Any]:

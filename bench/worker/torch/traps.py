@@ -29,13 +29,7 @@ _BY_OPERATOR = {
     "gelu": "Gluon's GELU is the exact one, so leave `approximate` as it is",
     "mse_loss": "Gluon's L2Loss is half of the squared error, so halve it. Give the label the output's shape, too",
     "cross_entropy": "give it raw scores, and take the mean over the rows, with no smoothing that Gluon's lacks",
-    "dropout": "give it the rate that Gluon's has",
-    "mul": "if this stands for dropout, give it the rate that Gluon's has",
 }
-DRAWS_IN_PREDICTION = (
-    "It draws random numbers even in prediction, which the audit cannot compare. "
-    "If Gluon's model does not, give `F.dropout` the argument `training=self.training`."
-)
 _DECAY = "Gluon decays biases and gammas too"
 _BY_OPTIMIZER = {
     "SGD": f"check the rate, momentum and decay. {_DECAY}. MXNet's momentum holds past rates, and PyTorch's does not",
@@ -54,6 +48,5 @@ def by_tensor(optimizer: str, has_own_loss: bool) -> dict[str, str]:
     return {
         "loss": own_loss if has_own_loss else "define loss() in the port, to compute what the Gluon model's does",
         "gradients": "look for a detach() or no_grad() that one side lacks, and for a weight that only one side trains",
-        "statistics": "PyTorch's momentum is 1 minus MXNet's, so Gluon's 0.9 is `momentum=0.1`",
         "updated": _BY_OPTIMIZER.get(optimizer, f"compare the two optimizers' formulas and defaults. {_DECAY}"),
     }

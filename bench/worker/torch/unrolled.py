@@ -39,6 +39,7 @@ class TorchStep(UnrolledStep):
         self._rules_in_force, self._autocast = rules_in_force, autocast
         self.rows, self.batch_size = batch.rows, len(batch.rows)
         self._uses_batch_statistics = False
+        self._further_roots: list[Any] = []
 
     def _copy(self, tensor: Any) -> Any:
         return tensor.detach().to(torch.float64 if self._exact and tensor.is_floating_point() else None, copy=True)
@@ -79,8 +80,12 @@ class TorchStep(UnrolledStep):
             return self._model.loss_of(outputs, self.labels)
 
     def backward(self, loss: Any, trained: Mapping[str, Any], scale: float = 1) -> Arrays:
+        roots = [(root, torch.zeros_like(root)) for root in self._further_roots]
         if loss.requires_grad:
-            loss.backward(torch.full_like(loss, scale if loss.ndim else scale * self.batch_size))
+            roots.append((loss, torch.full_like(loss, scale if loss.ndim else scale * self.batch_size)))
+        if roots:
+            torch.autograd.backward(*zip(*roots))
+        self._further_roots = []
         return TENSORS.to_host({name: torch.zeros_like(p) if p.grad is None else p.grad for name, p in trained.items()})
 
     def predict(self) -> Any:
@@ -99,7 +104,7 @@ class TorchStep(UnrolledStep):
 
     def recorder(self, weights: Mapping[str, Any], each_calls_gradients: bool) -> TorchRecorder:
         recorder = TorchRecorder(self._model, each_calls_gradients, self.tensors)
-        recorder.port_advice = self._port_advice
+        recorder.port_advice, self._further_roots = self._port_advice, recorder.further_roots
         return recorder
 
     def path_and_role(self, name: str) -> tuple[str, str]:

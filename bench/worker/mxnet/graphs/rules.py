@@ -35,6 +35,7 @@ def for_run(spec: RunSpec) -> list[Rule]:
         broadcasting(spec.broadcast): spec.broadcast,
         clipping(spec.clip): spec.clip,
         marked_draws: spec.no_draws and spec.same_draws,
+        no_dropout: spec.no_dropout,
         no_draws: spec.no_draws,
         no_batch_statistics: spec.no_batch_statistics,
         no_casts: spec.no_casts,
@@ -102,6 +103,10 @@ def is_random(call: Call) -> bool:
         return float(call.attrs.get("p", 0)) > 0
     sampler = call.op.startswith(("_random_", "_sample_")) and "_pdf_" not in call.op
     return sampler or call.op in _NUMPY_SAMPLERS or call.op == "_shuffle" or call.attrs.get("act_type") == "rrelu"
+
+
+def no_dropout(call: Call, proceed: Proceed) -> list[Any]:
+    return proceed(call.setting(p=0) if call.op in ("Dropout", "RNN") else call)
 
 
 def no_draws(call: Call, proceed: Proceed) -> list[Any]:

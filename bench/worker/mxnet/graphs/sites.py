@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, ContextManager
 
 import mxnet as mx
 from mxnet.symbol import register
@@ -18,6 +18,12 @@ from bench.worker.mxnet.graphs import operators
 _METHODS_OF_A_LAYER = ("forward", "_get_graph")
 _of_node: dict[str, Operator] = {}
 _pretended: list[tuple[FrameType, Site]] = []
+made_at: dict[str | None, str | None] = {}
+"""For each of Gluon's own layers, by name: the user's line that built it."""
+
+
+def noting_where_layers_are_made() -> ContextManager[object]:
+    return FRAMES.noting_lines(mx.gluon.Block, lambda layer, line: made_at.update({layer.name: line}))
 
 
 def here() -> Site:

@@ -22,7 +22,7 @@ from bench.protocol.recorded_step import RecordedCall, RecordedStep, Value
 from bench.worker.core.memory import LARGE_WEIGHT
 from bench.worker.core.unrolled import CallAlone, Recorder
 from bench.worker.mxnet import devices, reproducer
-from bench.worker.mxnet.graphs import isolation, operators, rules, sites, traits
+from bench.worker.mxnet.graphs import isolation, layer_kinds, operators, rules, sites, traits
 from bench.worker.mxnet.graphs.operators import Call, Proceed
 from bench.worker.mxnet.models.symbols.heads import TOTAL_LOSSES
 
@@ -112,6 +112,8 @@ class MXNetRecorder(Recorder):
         return outputs
 
     def _with_probes(self, call: Call, proceed: Proceed, recorded: RecordedCall) -> list[Any]:
+        if self.phase not in self.gradients_in:
+            return proceed(call)
         if call.flag("sparse_grad") and self._differentiable:
             call = call.setting(sparse_grad=False)  # A probe's gradient is dense.
         inputs, probes = list(call.inputs), self._probes.setdefault(recorded, [None] * len(call.inputs))
@@ -163,6 +165,8 @@ def _described(call: Call, inputs: tuple[int, ...], phase: str) -> RecordedCall:
         shown_settings=", ".join(f"{key}={value}" for key, value in call.attrs.items() if value not in _SAYS_NOTHING),
         scalar=call.attrs.get("scalar"),
         function=call.attrs.get("op_type") or traits.function_of(call.op, call.attrs),
+        kind=layer_kinds.of(call),
+        made_at=sites.made_at.get(operator.site.layer),
         is_reproducible=reproducer.can_write(call),
         template=reproducer.template_for(call),
         alone=_MXNetCallAlone(call) if call.inputs and all(x.stype == "default" for x in call.inputs) else None,

@@ -28,7 +28,8 @@ class LoadedModel:
         dataset = sources.obtain(spec.workload, module, spec.seed, paths)
         self.batches = Batches(dataset, spec.workload, spec.seed, spec.batch_size, spec.model_info.data.image_size)
         seed_everything(spec.seed)
-        self.parts = model.build(spec.workload, module, dataset, paths)
+        with sites.noting_where_layers_are_made():
+            self.parts = model.build(spec.workload, module, dataset, paths)
         if spec.variant.amp:
             precision.convert_built_graphs(spec, self.parts.net)
             precision.start_amp(spec)

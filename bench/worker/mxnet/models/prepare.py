@@ -96,6 +96,7 @@ def prepare(request: Prepare, paths: NodePaths) -> ModelInfo:
     traits: dict[ModelTrait, object] = {
         "draws": any(map(rules.is_random, calls)),
         "deferred": deferred and not is_symbol,
+        "edits_weights": parts.after_step,
         "gamma_per_group": "GroupNorm" in names and mx.__version__.startswith("1."),
         "loss_depends_on_split": normalized or workload.model.task in ("ssd", "segmentation"),
         "may_warm_up": parts.after_step or workload.warms_up,
@@ -113,6 +114,7 @@ def prepare(request: Prepare, paths: NodePaths) -> ModelInfo:
         model_traits(traits),
         learning_rate=optimizers.learning_rate(workload.optimizer),
         statistics=tuple(name for name in dict.fromkeys(statistics) if name in weights),
+        not_loaded=tuple(start.not_loaded),
         notes=tuple(notes),
         details={"layout": layout, "looks_up": looks_up, "sparse_gradients": sparse_gradients},
     )

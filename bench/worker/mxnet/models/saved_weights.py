@@ -43,8 +43,8 @@ def refuse_data_of_another_shape(workload: WorkloadSpec, shapes: dict[str, Any],
             raise UserError(graph.name, cause, GIVE_THE_DATA)
 
 
-def load_into(weights: Arrays, net: Any, file: str, paths: NodePaths) -> str:
-    """Take what the file has, and return a note on it. Fine-tuning replaces layers, so some may not fit."""
+def load_into(weights: Arrays, net: Any, file: str, paths: NodePaths) -> tuple[str, list[str]]:
+    """Take what the file has. Returns a note on it, and the parameters that it lacks, as it may for fine-tuning."""
     stored = _read(file, paths)
     # save_parameters() names by position, export() and checkpoints by full name, save_params() without the prefix.
     spellings = [
@@ -64,4 +64,4 @@ def load_into(weights: Arrays, net: Any, file: str, paths: NodePaths) -> str:
         note += f" Not in it, or of another shape, so initialized afresh: {listing(drawn, 5)}."
     if unused := sorted(stored.keys() - fitting):
         note += f" Unused: {listing(unused, 5)}."
-    return note
+    return note, drawn

@@ -41,6 +41,7 @@ class StartingWeights:
         self._parts, self._workload = parts, workload
         self._given: Arrays = {}
         self._initializers = {}
+        self.not_loaded: list[str] = []
         default = _Default(mx.init.create(workload.initializer.name, **workload.initializer.options))
         for name, parameter in parts.parameters().items():
             if parameter._data is not None:
@@ -64,5 +65,7 @@ class StartingWeights:
                 initializer = self._initializers[name]
                 initializer(mx.init.InitDesc(name, {"__init__": initializer}), array)  # As Gluon calls it.
                 weights[name] = array.asnumpy().astype(parameter.dtype)
-        file = self._workload.params
-        return weights, [saved_weights.load_into(weights, self._parts.net, file, paths)] if file else []
+        if not (file := self._workload.params):
+            return weights, []
+        note, self.not_loaded = saved_weights.load_into(weights, self._parts.net, file, paths)
+        return weights, [note]

@@ -1,0 +1,1 @@
+"""Demonstrates a model layer by layer, and compares a port with that demonstration."""
