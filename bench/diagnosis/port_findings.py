@@ -98,6 +98,8 @@ def _of_one(found: LayerDifference, others: Sequence[LayerDifference], sides: Si
     general = sides.own.step.port_advice
     if found.phase == "predict" and "dropout" in found.settings:
         advice = [_LEFT_ON] if own and not theirs else advice
+    elif found.parameter and not sides.weight_map.sources(found.parameter):
+        advice = ["leave it out of the port, as with `bias=False`, or freeze it with `requires_grad_(False)`"]
     elif found.phase == "backward":
         advice = [general["gradients"]]
     elif not advice or "eps" in found.settings:
@@ -129,7 +131,7 @@ def _opening(found: LayerDifference, sides: Sides) -> str:
 
 def _off(gap: float | None) -> str:
     if gap is None or math.isinf(gap):
-        return "of another shape, or altogether wrong"
+        return "of another size, or altogether wrong"
     return f"off by {gap:.0%}" if 0.1 <= gap < 100 else f"off by {100 * gap:.2g}%"
 
 

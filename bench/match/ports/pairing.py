@@ -80,16 +80,18 @@ class _Search:
         """The blocks of a model are alike, so what worked in one is tried first, and what failed is not tried again."""
 
     def _places(self, pairing: PortPairing, until_call: int | None = None) -> list[int]:
-        """The port's calls at which values are seen to differ."""
+        """The port's calls at which values are seen to differ, with no setting to explain it."""
         self._trials += 1
         found = self._both.compare(
             pairing.weight_map(), len(self._both.plan.calls) if until_call is None else until_call
         )
-        return sorted(each.seen_at for each in found.differences if each.seen_at is not None)
+        return sorted(each.seen_at for each in found.differences if each.seen_at is not None and not each.settings)
 
     def best(self, candidates: list[PortPairing]) -> PortPairing:
-        tried = [(self._places(each), each) for each in candidates]
-        places, pairing = min(tried, key=lambda each: len(each[0]))
+        places, pairing = self._places(candidates[0]), candidates[0]
+        for other in candidates[1:]:
+            if places and len(theirs := self._places(other)) < len(places):
+                places, pairing = theirs, other
         done = -1
         while (place := next((each for each in places if each > done), None)) is not None:
             done = place

@@ -111,8 +111,8 @@ class Recorder(ABC):
         """Give a value other contents, for all that use it from now on. Gradients flow as before."""
         raise NotImplementedError
 
-    def replace_gradient(self, number: int, change: Callable[[Array], Array]) -> None:
-        """Pass the value's gradient through `change`. If the backward pass is cut before it, that is given zeros."""
+    def replace_gradient(self, number: int, change: Callable[[Array], Array | None]) -> None:
+        """`change` gets the value's gradient, or zeros if the backward pass is cut. It returns another, or None."""
         raise NotImplementedError
 
 

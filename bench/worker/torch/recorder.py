@@ -139,9 +139,10 @@ class TorchRecorder(Recorder):
             target[once].copy_(given.reshape(target.shape)[once])
             self.values[number].array = self._tensors.peek(target)
 
-    def replace_gradient(self, number: int, change: Callable[[Array], Array]) -> None:
+    def replace_gradient(self, number: int, change: Callable[[Array], Array | None]) -> None:
         def hook(gradient: Any) -> Any:
-            return gradient.new_tensor(change(self._tensors.peek(gradient))).reshape(gradient.shape)
+            given = change(self._tensors.peek(gradient))
+            return None if given is None else gradient.new_tensor(given).reshape(gradient.shape)
 
         with self._not_listening():
             if (tensor := self._kept[number]).requires_grad and torch.is_grad_enabled():

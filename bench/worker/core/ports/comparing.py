@@ -50,6 +50,13 @@ class _Pass:
         has_same_loss = self.loss_gap <= likeness.ROUNDING and all(gap <= gradients.ROUNDING for gap in gaps)
         return self.steering.outputs_agree and has_same_loss and not self.weight_gaps
 
+    @property
+    def agrees_in_the_main(self) -> bool:
+        gaps = self.steering.gradient_gaps.values()
+        return (
+            self.loss_gap <= likeness.ROUNDING and not self.weight_gaps and max(gaps, default=0) <= gradients.ON_THE_WAY
+        )
+
 
 class Comparison:
     def __init__(self, runner: ModelRunner, shown: Demonstration) -> None:
@@ -101,10 +108,14 @@ class Comparison:
             latest = self._pass(partners, weight_map, until, {*range(len(partners.plan.calls) + 1)} - trusted)
             found = [*latest.steering.differences.values(), *self._in_the_loss(partners, latest)]
             found += gradients.differences(partners, latest.steering, latest.weight_gaps or {})
+        # If no place is found, a gradient that is a little off has come from a value that rounding tipped over a kink.
+        agrees = first.agrees or (
+            first.steering.outputs_agree and latest is not first and latest.agrees_in_the_main and not found
+        )
         by_value = {(each.own, each.theirs) for each in found if each.phase == phase}
         in_settings = Settings(partners, latest.steering.moments, phase).differences(first.steering.outputs_agree)
         found += [each for each in in_settings if (each.own, each.theirs) not in by_value]
-        return LayerComparison(first.agrees, found, first.steering.largest_gap)
+        return LayerComparison(agrees, found, first.steering.largest_gap)
 
     def _pass(self, partners: Partners, weight_map: WeightMap, until: Until, strict: Collection[int]) -> _Pass:
         shown, original = self._shown, partners.original
@@ -118,7 +129,9 @@ class Comparison:
         own, theirs = [each.ravel() if own.size == theirs.size else each.mean().reshape(1) for each in (own, theirs)]
         loss_gap = likeness.gap(own, theirs, _LEAST_LOSS)
         expected = weight_map.gradients(original.gradients, shown.weights)
-        return _Pass(steering, loss_gap, gradients.of_weights(step.gradients, expected, partners.plan))
+        return _Pass(
+            steering, loss_gap, gradients.of_weights(step.gradients, expected, partners.plan, steering.gradient_sizes)
+        )
 
     def _in_the_loss(self, partners: Partners, done: _Pass) -> list[LayerDifference]:
         gaps, outputs = done.steering.gradient_gaps, partners.plan.outputs

@@ -13,6 +13,7 @@ from bench.protocol.requests import Demonstrate, Probe, ReadBatches, ShowUpdates
 from bench.protocol.rows import stored_values
 from bench.worker.core.model_runner import ModelRunner
 from bench.worker.core.ports import likeness
+from bench.worker.core.ports.steering import before_kinks
 from bench.worker.core.recording import record
 
 # With fewer rows, the gradient of a BatchNorm over features is little but rounding error.
@@ -41,7 +42,7 @@ def _cut_down(step: RecordedStep, is_full: bool) -> RecordedStep:
     """Of most values, the moments are enough."""
     layers = [call for call in step.calls_on_batch if step.weights_of(call)]
     results = {number for call in layers for number in call.outputs}
-    kept = {*results, *step.outputs, step.loss}
+    kept = {*results, *before_kinks(step), *step.outputs, step.loss}
     if is_full:
         kept.update(number for call in layers for number in step.batch_inputs(call))
         kept.update(call.outputs[0] for call in step.calls_on_batch if call.is_a("activation", "pooling"))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator
+import statistics
+from collections.abc import Collection, Iterator, Mapping
 
 from bench.protocol.arrays import Arrays, norm
 from bench.protocol.ports import LayerDifference
@@ -14,22 +15,28 @@ from bench.worker.core.ports.steering import Steering
 
 ROUNDING = 2e-3
 """A gradient is a sum whose terms mostly cancel, so it is far less exact than a value. Its faults are gross."""
+ON_THE_WAY = 0.01
+"""The same for the gradient of a layer's result, which may have come through steps that cannot be compared."""
 # The true gradient of a bias before BatchNorm is 0, and what is computed is all rounding error. So a weight's gradient
-# is measured against at least this share of a typical one in its layer's neighbourhood.
-_LEAST_SHARE = 0.05
+# is measured against at least this share of a typical weight's, and a vector's against this share of the terms that
+# were added up for it.
+_SHARE_OF_TYPICAL, _SHARE_OF_TERMS = 0.01, 1e-3
 
 
-def of_weights(own: Arrays, expected: Arrays, plan: RecordedStep) -> dict[str, float]:
-    """The gap of each weight whose gradient differs. One that only the original trains has a gradient of 0."""
-    squares = {name: norm(array) ** 2 for name, array in expected.items()}
-    typical = math.sqrt(sum(squares.values()) / max(1, sum(array.size for array in expected.values())))
-    found = {}
+def of_weights(own: Arrays, expected: Arrays, plan: RecordedStep, sizes: Mapping[int, float]) -> dict[str, float]:
+    """The gap of each weight whose gradient differs. `sizes` are the norms of the gradients of the layers' results."""
+    norms = {name: norm(array) for name, array in expected.items()}
+    typical = statistics.median([norms[name] / math.sqrt(expected[name].size) for name in norms if norms[name]] or [0])
+    floors = {name: _SHARE_OF_TYPICAL * typical * math.sqrt(array.size) for name, array in expected.items()}
     for call in plan.layers:
-        names = [name for name in plan.weights_of(call) if name in expected]
-        nearby = max([typical, *(math.sqrt(squares[name] / expected[name].size) for name in names)])
-        for name in (name for name in names if name in own or squares[name]):
-            floor = _LEAST_SHARE * nearby * math.sqrt(expected[name].size)
-            found[name] = likeness.gap(own.get(name, 0 * expected[name]), expected[name], floor)
+        for name in (name for name in plan.weights_of(call) if name in expected and expected[name].squeeze().ndim < 2):
+            terms = plan.values[call.outputs[0]].moments[0] / expected[name].size
+            floors[name] += _SHARE_OF_TERMS * math.sqrt(terms) * sizes.get(call.outputs[0], 0)
+    found = {
+        name: likeness.gap(own[name] if name in own else 0 * array, array, floors[name])
+        for name, array in expected.items()
+        if name in own or norms[name]
+    }
     return {name: gap for name, gap in found.items() if gap > ROUNDING}
 
 
@@ -42,8 +49,7 @@ def differences(partners: Partners, steering: Steering, weights: dict[str, float
         call, twin = plan.calls[place], partner.twin or partner.calls[-1]
         result = call.outputs[0]
         after = [] if result in plan.outputs else _reached(plan, call, gaps)
-        # What is added on the way is not checked by itself, so its rounding adds up.
-        if result not in plan.outputs and gaps.get(result, 0) > 5 * ROUNDING and explained.isdisjoint(after):
+        if result not in plan.outputs and gaps.get(result, 0) > ON_THE_WAY and explained.isdisjoint(after):
             own, theirs = _cutting(after), _cutting(_reached(original, twin, twins))
             yield LayerDifference("backward", *((own, theirs) if own or theirs else (call, twin)), gaps[result])
             explained.update(after)

@@ -12,7 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from bench.protocol.arrays import Array
+from bench.protocol.arrays import Array, norm
 from bench.protocol.ports import LayerDifference
 from bench.protocol.recorded_step import RecordedCall, RecordedStep
 from bench.worker.core.ports import likeness, settings
@@ -50,6 +50,7 @@ class Steering(Listener):
         self._unsound: set[int] = set()
         """The port's values that follow from a difference which has been noted, and that could not be replaced."""
         self._their_moments = _by_size(value.moments for value in self._original.values)
+        self._kinks = before_kinks(self._original)
         self.moments: dict[int, tuple[float, ...]] = {}
         self.differences: dict[int, LayerDifference] = {}
         """By the index of the port's call that is blamed."""
@@ -58,6 +59,8 @@ class Steering(Listener):
         """The calls whose results agreed, and those whose gradients cannot be expected to."""
         self.gradient_gaps: dict[int, float] = {}
         """For each of the port's values whose gradient was replaced by the original's: how far off it was."""
+        self.gradient_sizes: dict[int, float] = {}
+        """For each layer's result: the norm of its gradient."""
         self.outputs_agree, self.largest_gap, self.is_lost = False, 0.0, False
 
     def heard(self, call: RecordedCall, again: Callable[[], list[Array]]) -> None:
@@ -78,8 +81,12 @@ class Steering(Listener):
             self.disturbed.add(place)
         if partner := self._partners.of.get(place):
             self._at_a_layer(planned, partner, again)
+            if self._phase == "forward" and self._until_call is None:
+                self.recorder.replace_gradient(call.outputs[0], partial(self._note_size, call.outputs[0]))
         elif place in self._strict and planned.is_a("activation", "pooling") and place not in self.disturbed:
             self._between_layers(planned)
+        if place not in self.agreeing:
+            self._before_a_kink(planned)
 
     def returned(self, outputs: Sequence[int]) -> None:
         original, place = self._original, len(self.recorder.calls)
@@ -127,6 +134,18 @@ class Steering(Listener):
         if (gradient := self._original.values[fit.number].gradient) is not None and self._until_call is None:
             self.recorder.replace_gradient(own, partial(change, fit.layout.applied(gradient)))
 
+    def _before_a_kink(self, call: RecordedCall) -> None:
+        """Rounding can tip a value over the edge of a ReLU or a maximum, and so change its gradient altogether."""
+        for own in call.outputs:
+            if any(user.is_a("activation", "pooling") for user in self._plan.users[own]):
+                values, moments = self._original.values, self.moments[own]
+                same = (number for number in self._kinks if likeness.same_moments(moments, values[number].moments))
+                if (fit := self._fit(own, same)) and fit.is_close:
+                    self._replace(own, fit)
+
+    def _note_size(self, own: int, gradient: Array) -> None:
+        self.gradient_sizes[own] = norm(gradient)
+
     def _at_a_layer(self, call: RecordedCall, partner: Partner, again: Callable[[], list[Array]]) -> None:
         place, twin, result = self._partners.places[call], partner.twin, call.outputs[0]
         candidates = [each.outputs[0] for each in ([twin] if twin else partner.calls)]
@@ -136,7 +155,9 @@ class Steering(Listener):
             fit = self._fit(result, candidates)
             if twin and not (fit and fit.is_close):
                 self._judge(call, twin, fit.gap if fit else math.inf, has_same_input)
-        if not (fit and (fit.is_close or (twin and place in self._strict))):
+        # A small gap that later layers undo is no fault, but it would still disturb the gradients.
+        is_forced = twin and fit and self._strict and (place in self._strict or fit.gap < 100 * ROUNDING)
+        if not (fit and (fit.is_close or is_forced)):
             return
         self.agreeing.update([place] if fit.is_close else [])
         self._replace(result, fit)
@@ -229,6 +250,11 @@ class Steering(Listener):
         at = self._partners.places.get(blamed or plan.producer.get(own) or plan.calls[place], place)
         self._note(at if blamed else -at - 1, LayerDifference(self._phase, blamed, twin, gap, differing, place))
         self.disturbed.add(place)
+
+
+def before_kinks(step: RecordedStep) -> set[int]:
+    """The values that go into an activation or a pooling."""
+    return {n for call in step.calls_on_batch if call.is_a("activation", "pooling") for n in step.batch_inputs(call)}
 
 
 def _by_size(moments: Iterable[tuple[float, ...]]) -> dict[float, list[tuple[float, ...]]]:
