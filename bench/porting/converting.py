@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bench.diagnosis import port_findings
+from bench.diagnosis.ports import findings as port_findings
 from bench.errors import UserError
 from bench.match.ports import side_by_side
 from bench.match.ports.pairing import PairedPort

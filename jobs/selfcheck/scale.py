@@ -21,14 +21,14 @@ def memory(scratch: Path) -> Iterator[Figure]:
     script = str(Path(__file__).with_name("scripts") / "big.py")
     flags = ["--seeds", "1", "--steps", "16", "--no-profile", "--variants", "as-written,hybridized"]
     where = ["--device", "cpu", "--address", "local", "--out", str(scratch / "result")]
-    alone = _peak_megabytes([sys.executable, script])
-    ours = _peak_megabytes([*runners.COMMAND, "run", "--script", script, *flags, *where])
+    alone = peak_megabytes([sys.executable, script])
+    ours = peak_megabytes([*runners.COMMAND, "run", "--script", script, *flags, *where])
     yield Figure("A script with 100M parameters", alone, "{:,.0f} MB")
     yield Figure("Two variants of it, with all checks", ours, "{:,.0f} MB")
     yield Figure("Memory against the script's", ours / alone, "{:.1f}x", at_most=5)
 
 
-def _peak_megabytes(command: list[str]) -> float:
+def peak_megabytes(command: list[str]) -> float:
     """The proportional set size of the command and all that it starts, so that a shared page counts once."""
     peak = 0
     with psutil.Popen(command, env=runners.plain_env(), stdout=subprocess.DEVNULL) as process:

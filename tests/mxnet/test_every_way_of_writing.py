@@ -56,8 +56,16 @@ def make_project(top, shared_memory):
     return list(places)
 
 
-@pytest.mark.parametrize("missing", restricted.SYSTEM_CALLS)
-@pytest.mark.parametrize("against", [False, True], ids=["alone", "against"])
+# Each run takes half a minute, so these six hold every pair of the three conditions, and not every triple.
+@pytest.mark.parametrize(
+    ("missing", "user", "against"),
+    [
+        (missing, user, bool((first + second) % 2))
+        for first, missing in enumerate(restricted.SYSTEM_CALLS)
+        for second, user in enumerate(["root", "ordinary user"])
+    ],
+    indirect=["user"],
+)
 def test_no_real_file_changes(tmp_path, shared_memory, user, against, missing):
     top, home = tmp_path / "files", tmp_path / "home"
     places = make_project(top, shared_memory)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bench.diagnosis import port_findings
+from bench.diagnosis.ports import findings as port_findings
 from bench.errors import Unfinished
 from bench.match.ports import pairing
 from bench.match.ports.pairing import PairedPort

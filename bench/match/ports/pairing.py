@@ -3,10 +3,12 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from bench.diagnosis import port_findings, port_pairing
 from bench.diagnosis.pairing import Parameters
-from bench.diagnosis.port_findings import Sides
-from bench.diagnosis.port_pairing import PortPairing
+from bench.diagnosis.ports import findings as port_findings
+from bench.diagnosis.ports.alternatives import alternatives, suspects
+from bench.diagnosis.ports.candidates import candidates_for
+from bench.diagnosis.ports.findings import Sides
+from bench.diagnosis.ports.pairing import PortPairing
 from bench.match.ports.side_by_side import SideBySide
 from bench.protocol.arrays import Arrays
 from bench.protocol.ports import LayerComparison
@@ -61,7 +63,7 @@ def judged(found: LayerComparison, sides: Sides, step: int) -> list[Finding]:
 def pair(both: SideBySide, own_weights: Arrays, by_hand: dict[str, str]) -> PairedPort:
     """The port must have studied a step. Raises UserError for a mistake in `by_hand`."""
     own, original = Parameters(both.plan, own_weights), Parameters(both.original, both.weights)
-    candidates = port_pairing.candidates(own, original, by_hand, both.weights)
+    candidates = candidates_for(own, original, by_hand, both.weights)
     weight_map = candidates[0].weight_map()
     if not (found := both.compare(weight_map)).agrees:
         both.study_in_full()
@@ -100,9 +102,9 @@ class _Search:
         return pairing
 
     def _cured(self, pairing: PortPairing, place: int, so_far: int) -> PortPairing | None:
-        groups = port_pairing.suspects(pairing, place)
+        groups = suspects(pairing, place)
         shapes = tuple(unit.shape for group in groups for unit in group.own)
-        others = sorted(port_pairing.alternatives(pairing, groups), key=lambda each: each[0] not in self._cures)
+        others = sorted(alternatives(pairing, groups), key=lambda each: each[0] not in self._cures)
         for key, changes in others:
             if self._trials > _MOST_TRIALS or (shapes in self._hopeless and key not in self._cures):
                 break

@@ -1,0 +1,1 @@
+"""Proposes how a port's weights are paired, and words its differences."""
