@@ -188,7 +188,7 @@ def _list(suite: "Suite") -> None:
             optimizer = workload.optimizer if "name" in keys.get("optimizer", {}) else "the model file's optimizer()"
             lines = {
                 "model": workload.model,
-                "data": workload.data or "the model file's data()",
+                "data": workload.data or ("its own" if workload.model.is_reference else "the model file's data()"),
                 "training": f"{length} of {workload.batch_size or DEFAULT_BATCH_SIZE} rows, {optimizer}",
             }
             lines |= {

@@ -142,7 +142,7 @@ def _evaluate(tree: ast.AST, look_up: Callable[[int], Array], is_gradient: bool)
             return slice(*(each and ast.literal_eval(each) for each in (node.lower, node.upper, node.step)))
         # Python 3.8 wraps an index in Index, and several with a slice among them in ExtSlice.
         if isinstance(node, ast.Tuple) or type(node).__name__ == "ExtSlice":
-            return tuple(map(index, node.dims))
+            return tuple(map(index, node.elts if isinstance(node, ast.Tuple) else node.dims))
         return index(node.value) if type(node).__name__ == "Index" else ast.literal_eval(node)
 
     return array(tree)

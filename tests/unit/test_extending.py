@@ -35,7 +35,7 @@ FORMAT = DataFormat("pairs", read, recognizes=lambda head: head.startswith(b"PAI
 """
 
 
-@pytest.mark.parametrize(("page", "tables"), [("results.md", 4), ("findings.md", 2)])
+@pytest.mark.parametrize(("page", "tables"), [("results.md", 5), ("findings.md", 2)])
 def test_the_tables_in_the_docs_are_current(page, tables):
     text = (ROOT / "docs" / page).read_text()
     assert text.count("<!-- made from the code") == tables

@@ -10,11 +10,12 @@ from bench.errors import Invalid, UserError
 from bench.protocol import reference
 from bench.protocol.weight_map import WeightMap
 from bench.suite.load import load_suite
+from bench.worker.core.ports import likeness
 from tests.support.helpers import ROOT
 
 THEIRS = {"a": np.arange(6.0).reshape(3, 2), "b": np.array([10.0, 20.0, 30.0]), "c": np.ones(3)}
 NAMES = {"body.0.weight": "a", "0.bias": "b", "norm_mean": "c"}
-FORMAT_1 = ROOT / "tests" / "released" / "format-1.reference"
+FORMAT_1 = ROOT / "tests" / "released" / "references" / "format-1.reference"
 
 
 def weight_map(text, shape):
@@ -101,3 +102,11 @@ def test_a_reference_of_a_later_format_is_refused(tmp_path):
         archive.writestr("about.json", json.dumps({"format": 2}))
     with pytest.raises(UserError, match="format 2"):
         reference.about(path)
+
+
+def test_a_mask_does_not_drown_a_difference_in_the_scores_and_large_values_are_no_mask():
+    scores = np.array([1.0, 2.0, -1e18], np.float32)
+    assert likeness.gap(np.array([1, 2, -np.inf], np.float32), scores) == 0
+    assert likeness.gap(np.array([1, 4, -1e18], np.float32), scores) == pytest.approx(2 / 5**0.5)
+    large = np.array([1.0, -5e3, -2e4], np.float32)
+    assert likeness.gap(large + np.float32(0.5), large) < likeness.ROUNDING

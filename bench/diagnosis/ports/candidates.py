@@ -15,10 +15,13 @@ from bench.protocol.arrays import Arrays
 from bench.protocol.weight_map import WeightMap, squeezed
 
 
-def _sort(unit: Unit) -> Hashable:
-    """Whether it is used at all, and whether it is a normalization or an embedding."""
-    kind = unit.call.kind.name if unit.call and unit.call.kind else None
-    return bool(unit.call), kind if kind in ("normalization", "embedding") else None, "running_var" in unit.parts
+def _kind(unit: Unit) -> str | None:
+    """Any other kind of layer may be written out by hand on the other side."""
+    return next((kind for kind in ("normalization", "embedding") if unit.call and unit.call.is_a(kind)), None)
+
+
+def _category(unit: Unit) -> Hashable:
+    return bool(unit.call), _kind(unit), "running_var" in unit.parts
 
 
 def candidates_for(
@@ -34,7 +37,7 @@ def candidates_for(
         # A number says only where a layer stands in a Sequential, and the two need not count alike.
         if by_name:
             pairing = pairing.by_key(lambda unit: unit.path if re.search(r"[a-z]\d*$", unit.path) else id(unit), True)
-        pairing = pairing.by_key(partial(_with_what_feeds_it, pairing)).by_key(_sort)
+        pairing = pairing.by_key(partial(_with_what_feeds_it, pairing)).by_key(_category)
         pairing = pairing.plus(_aligned(*([unit for unit in side if unit.call] for side in pairing.left())))
         pairing = pairing.by_key(lambda unit: None)
         found.setdefault(str(pairing.weight_map().expressions), pairing)
@@ -44,7 +47,7 @@ def candidates_for(
 def _with_what_feeds_it(pairing: PortPairing, unit: Unit) -> Hashable:
     """If one side has more matrices of this shape, some are packed or missing, and what feeds them may mislead."""
     own, theirs = (sum(u.shape == unit.shape for u in side) for side in (pairing.own_units, pairing.their_units))
-    return (_sort(unit), unit.fed_by) if own == theirs or len(squeezed(unit.shape)) != 2 else id(unit)
+    return (_category(unit), unit.fed_by) if own == theirs or len(squeezed(unit.shape)) != 2 else id(unit)
 
 
 def _checked(own: Parameters, original: Parameters, by_hand: dict[str, str], weights: Arrays) -> dict[str, str]:
@@ -84,20 +87,19 @@ def _aligned(own: Sequence[Unit], theirs: Sequence[Unit]) -> list[Group]:
     groups, i, j = [], 0, 0
     while i < len(own) and j < len(theirs):
         worth, group = best[i, j]
-        groups += [group] if group else []
-        i, j = (
-            (i + len(group.own), j + len(group.theirs))
-            if group
-            else (i + 1, j)
-            if worth == best[i + 1, j][0]
-            else (i, j + 1)
-        )
+        if group:
+            groups.append(group)
+            i, j = i + len(group.own), j + len(group.theirs)
+        elif worth == best[i + 1, j][0]:
+            i += 1
+        else:
+            j += 1
     return groups
 
 
 def _group(own: tuple[Unit, ...], theirs: tuple[Unit, ...]) -> Group | None:
     if len(own) == len(theirs) == 1:
-        is_alike = squeezed(own[0].shape) == squeezed(theirs[0].shape) and _sort(own[0])[1] == _sort(theirs[0])[1]  # type: ignore[index]
+        is_alike = squeezed(own[0].shape) == squeezed(theirs[0].shape) and _kind(own[0]) == _kind(theirs[0])
         return Group(own, theirs) if is_alike else None
     shapes = [[unit.shape for unit in side] for side in (own, theirs)]
     if any(len(shape) < 2 for side in shapes for shape in side):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import lru_cache
 from itertools import accumulate
 
 from bench.diagnosis.pairing import Parameters
@@ -112,6 +112,6 @@ class PortPairing:
         return self.plus([Group((own,), (theirs,), is_by_name=is_by_name) for own, theirs in pairs])
 
 
-@cache
+@lru_cache(maxsize=1)
 def spellings(original: Parameters) -> dict[str, str]:
     return {path: name for name, path in reversed(original.paths.items())} | {name: name for name in original.shapes}

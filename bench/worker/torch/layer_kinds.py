@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable
-from typing import Any
+from typing import Any, Callable
 
 from bench.protocol.recorded_step import LayerKind
 from bench.worker.torch import dropouts

@@ -15,17 +15,25 @@ from bench.protocol.weight_map import squeezed
 ROUNDING = 1e-4
 """The share of its size by which one layer's result may be off, given the same input."""
 _ROUNDING_OF_SUMS = 1e-5
-# Attention masks its scores with a number at least this large, which would drown the others in a sum.
-_MASK = 9e3
+# Scores are masked with a number below this, which would drown all the others in a sum or a norm.
+_MASK = -9e3
 _SAMPLE, _MOST_AXES = 256, 5
+
+
+def _masked(array: Array) -> Array | None:
+    """Where it is masked, if it is. Values that are merely large leave no gap between the lowest and the rest."""
+    if not array.min(initial=0) < _MASK:
+        return None
+    masked: Array = array < _MASK
+    return masked if not masked.all() and array[~masked].min() > _MASK / 10 else None
 
 
 def moments(array: Array) -> tuple[float, ...]:
     """Its size, and the sums of its values, their magnitudes and their squares."""
     values = array.ravel(order="K").astype(np.float32, copy=False)
+    if (masked := _masked(values)) is not None:
+        values = values[~masked]
     sizes = np.abs(values)
-    if not sizes.max(initial=0) < _MASK and (kept := sizes < _MASK).any():
-        values, sizes = values[kept], sizes[kept]
     with np.errstate(all="ignore"):
         return array.size, float(values.sum()), float(sizes.sum()), float(np.square(sizes, out=sizes).sum())
 
@@ -38,6 +46,8 @@ def same_moments(a: tuple[float, ...], b: tuple[float, ...]) -> bool:
 
 def gap(own: Array, theirs: Array, floor: float = 0.0) -> float:
     """Their distance as a share of the size of `theirs`, or of `floor` if that is larger."""
+    if (masked := _masked(theirs)) is not None and (own[masked] < _MASK).all():
+        own, theirs = own[~masked], theirs[~masked]
     with np.errstate(all="ignore"):
         distance, size = norm(np.subtract(own, theirs, dtype=np.float32)), norm(theirs)
         if not math.isfinite(distance):

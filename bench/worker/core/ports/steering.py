@@ -102,7 +102,7 @@ class Steering(Listener):
             fit = self._fit(own, [their])
             self.outputs_agree &= bool(fit and fit.is_close)
             if not (fit and fit.is_close) and self._strict and not self.is_lost:
-                self._blame(own, their, fit.gap if fit else math.inf, place - 1, None)
+                self._blame(own, their, fit.gap if fit else math.inf, place - 1)
             if fit and (fit.is_close or self._strict):
                 self._replace(own, fit)
                 self._replace_gradient(own, fit, _LEAST_LOSS_GRADIENT)
@@ -173,7 +173,7 @@ class Steering(Listener):
         if not (fit := self._fit(own, partner.inputs)):
             return False
         if not fit.is_close:
-            self._blame(own, fit.number, fit.gap, place, partner.calls[0])
+            self._blame(own, fit.number, fit.gap, place)
             self._replace(own, fit)
             self.disturbed.add(place)
             for number, array in zip(call.outputs, again()):
@@ -189,10 +189,10 @@ class Steering(Listener):
         if call.outputs[0] in self._unsound:
             if differing:
                 self._note(place, LayerDifference(self._phase, call, twin, settings=differing))
-        elif has_same_input and not call.is_a("recurrent", "attention"):
+        elif has_same_input:
             self._note(place, LayerDifference(self._phase, call, twin, gap, differing, place))
         else:
-            self._blame(call.outputs[0], twin.outputs[0], gap, place, twin, has_same_input)
+            self._blame(call.outputs[0], twin.outputs[0], gap, place)
         self._unsound.update(call.outputs)
         self.disturbed.add(place)
 
@@ -222,14 +222,8 @@ class Steering(Listener):
         self.differences.setdefault(place, difference)
         self.disturbed.add(place)
 
-    def _blame(
-        self, own: int, theirs: int, gap: float, place: int, layer: RecordedCall | None, is_the_layers: bool = False
-    ) -> None:
-        """Two values differ. On each side, name the first call on the way whose result the other never computes.
-
-        `layer` is the original's call that takes or gives its value, if any. With `is_the_layers`, the two layers are
-        to blame unless the way to them differs on both sides.
-        """
+    def _blame(self, own: int, theirs: int, gap: float, place: int) -> None:
+        """Two values differ. On each side, name the first call on the way whose result the other never computes."""
         if own in self._unsound:
             return
         plan, original, own_moments = self._plan, self._original, _by_size(self.moments.values())
@@ -242,12 +236,11 @@ class Steering(Listener):
         blamed, twin = (
             _first(calls, step, self._partners.packed) for calls, step in ((mine, plan), (others, original))
         )
-        if is_the_layers:
-            blamed, twin = plan.calls[place], layer
-        elif not (blamed or twin):  # Both have the same values, in another order.
+        if not (blamed or twin):  # Both have the same values, in another order.
             blamed, twin = plan.producer.get(own), original.producer.get(theirs)
         differing = settings.differing(blamed, twin) if blamed and twin else {}
         at = self._partners.places.get(blamed or plan.producer.get(own) or plan.calls[place], place)
+        # Where the port only lacks something, a key that no call has keeps this apart from a fault of the call before.
         self._note(at if blamed else -at - 1, LayerDifference(self._phase, blamed, twin, gap, differing, place))
         self.disturbed.add(place)
 
