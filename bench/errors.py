@@ -17,7 +17,7 @@ class UserError(Exception):
         self.place, self.cause, self.fix = str(place), cause, fix
 
     def __str__(self) -> str:
-        return f"{self.place}: {self.cause}. {self.fix}".rstrip()
+        return f"{self.place}: {self.cause}{'.' * (not self.cause.endswith('?'))} {self.fix}".rstrip()
 
 
 class Invalid(ValueError):

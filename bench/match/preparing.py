@@ -25,6 +25,8 @@ from bench.store.records import Finding, Pair
 from bench.suite import model_file
 from bench.suite.workload import Workload
 
+_OWN_DRAWS = "Each framework makes its own random draws in training, as for dropout, so the losses differ by chance."
+
 
 @dataclass
 class _Code:
@@ -177,7 +179,8 @@ class Preparation:
         rows, is_whole = port.rows(), given.keys() == info.weights.keys()
         pairs = spec.pairs.but(source_hash=hash_weights(weights) if is_whole else None)
         spec = spec.but(model_info=info.but(weights=info.weights | given), pairs=pairs)
-        return _Code(spec, " ".join([port.summary(), *info.notes]), port=port, pairs=rows)
+        notes = [port.summary(), "pairs.csv has the map.", *info.notes, *[_OWN_DRAWS] * info.has("draws")]
+        return _Code(spec, " ".join(notes), port=port, pairs=rows)
 
     def _paired(self, spec: RunSpec, by_hand: dict[str, str]) -> _Code:
         launcher, info, weights = self._launcher, spec.model_info, self.workloads.model_info.weights

@@ -54,7 +54,10 @@ class WeightMap(Message):
                 return match[0]
             raise Invalid(f"there is no parameter {match[0]!r}", nearest(match[0], self.names))
 
-        return _tree(_NAME.sub(placeholder, self.expressions[parameter])), found
+        try:
+            return _tree(_NAME.sub(placeholder, self.expressions[parameter])), found
+        except SyntaxError as error:
+            raise Invalid(f"what is given for {parameter} is no expression ({error.msg})", _FORMS) from None
 
     def mentioned(self, parameter: str) -> list[str]:
         return list(dict.fromkeys(self._parsed(parameter)[1]))
@@ -110,10 +113,7 @@ def shown(shape: tuple[int, ...]) -> str:
 
 @lru_cache(maxsize=None)
 def _tree(text: str) -> ast.expr:
-    try:
-        return ast.parse(text.strip(), mode="eval").body
-    except SyntaxError as error:
-        raise Invalid(f"it is no expression ({error.msg})", _FORMS) from None
+    return ast.parse(text.strip(), mode="eval").body
 
 
 def _evaluate(tree: ast.AST, look_up: Callable[[int], Array], is_gradient: bool) -> Any:

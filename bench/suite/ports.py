@@ -27,8 +27,10 @@ def with_a_reference_as_the_model(flags: dict[str, Any]) -> dict[str, Any]:
         raise UserError(
             "--against", "a reference takes the place of the MXNet model", "Name the port alone, with --port."
         )
+    if not os.path.isfile(file := os.path.abspath(os.path.expanduser(flags["against"]))):
+        raise UserError("--against", f"no such file: {file}")
     others = {key: value for key, value in flags.items() if key != "against"}
-    return others | {"model": os.path.abspath(os.path.expanduser(flags["against"])), "port": ports[0]}
+    return others | {"model": file, "port": ports[0]}
 
 
 def variant_of(file: str, python: str | None) -> Variant:

@@ -124,3 +124,27 @@ def test_as_many_values_in_a_layout_that_was_not_found_are_not_known_to_differ(c
     port = NET.format("self.w = nn.Parameter(torch.ones(10, 8, 8))", "return torch.einsum('nchw,ohw->no', x, self.w)")
     record = compare(port, gluon, steps=2)
     assert (record.findings, record.runs[1].agreement, record.runs[1].not_audited.why) == ([], "unchecked", "unpaired")
+
+
+def test_dropout_within_fused_attention_and_one_dropout_that_is_called_twice(compare):
+    gluon = """
+class Net(nn.HybridBlock):
+    def __init__(self):
+        super().__init__()
+        self.q, self.k, self.v, self.o = (nn.Dense(8, flatten=False) for _ in range(4))
+        self.drop, self.head = nn.Dropout(0.2), nn.Dense(2)
+
+    def hybrid_forward(self, F, x):
+        q, k, v = self.q(x), self.k(x), self.v(x)
+        mixed = F.batch_dot(self.drop(F.softmax(F.batch_dot(q, k, transpose_b=True) / 8**0.5)), v)
+        return self.head(self.drop(x + self.drop(self.o(mixed))))
+""" + ATTENTION[ATTENTION.index("model = Net") :]
+    port = NET.format(
+        "self.q, self.k, self.v, self.o = (nn.Linear(8, 8) for _ in range(4))\n"
+        "        self.drop, self.head = nn.Dropout(0.2), nn.Linear(40, 2)",
+        """q, k, v = self.q(x), self.k(x), self.v(x)
+        mixed = nn.functional.scaled_dot_product_attention(q, k, v, None, 0.2 * self.training)
+        return self.head((x + self.drop(self.o(mixed))).flatten(1))""",
+    )
+    (finding,) = compare(port, gluon, steps=1).findings
+    assert (finding.operator, "is 0 in the port, and 0.2 in" in finding.message) == ("Dropout", True)

@@ -40,7 +40,7 @@ def alternatives(pairing: PortPairing, groups: Sequence[Group]) -> Iterator[tupl
     for count, together in by_rows.items():
         # A recurrent layer's gates must be moved alike in the weights of its input and of its state.
         for chosen in [together, *([[group] for group in together] if len(together) > 1 else [])]:
-            for rows in (*_interleavings(count), *_orders_of_parts(count)):
+            for rows in (*_orders_of_parts(count), *_interleavings(count)):
                 yield (rows, len(chosen)), {group: replace(group, rows=rows) for group in chosen}
         # Separate projections may be called in any order, and be interleaved in the packed one as well.
         for group in (group for group in together if len(group.own) != len(group.theirs)):

@@ -20,7 +20,7 @@ _BY_SETTING = {
     "dropout": "give the port the original's dropout, at the same rate and in the same place",
     "place": "move the dropout to where the original has it",
     "values dropped together": "Dropout2d drops whole channels, as Gluon's Dropout does only with `axes=(2, 3)`",
-    "limits": "cut the values off where the original does: `clip(x, 0, 6)` is ReLU6, and not ReLU",
+    "limits": "cut the values off where the original does. ReLU does so at 0, and ReLU6 at 0 and 6",
 }
 _LEFT_ON = "use nn.Dropout, or give `F.dropout` the argument `training=self.training`"
 
@@ -101,7 +101,7 @@ def _of_one(found: LayerDifference, others: Sequence[LayerDifference], sides: Si
     elif found.parameter and not sides.weight_map.sources(found.parameter):
         advice = ["leave it out of the port, as with `bias=False`, or freeze it with `requires_grad_(False)`"]
     elif found.phase == "backward":
-        advice = [general["gradients"]]
+        advice = [own.port_advice if own and own.is_a("embedding") and own.port_advice else general["gradients"]]
     elif not advice or "eps" in found.settings:
         advice += filter(None, [own.port_advice if own else None, general["loss"] if found.phase == "loss" else None])
     finding = _finding(message, own or theirs, found.phase)
@@ -140,7 +140,7 @@ def _setting(key: str, own: Any, theirs: Any) -> str:
         return "the dropout stands in another place"
     if key == "limits":
         own, theirs = (listing(f"{each:g}" for each in side) or "no limit" for side in (own, theirs))
-        return f"the port cuts values off at {own}, and the original at {theirs}, though this batch did not show it"
+        return f"the port cuts values off at {own}, and the original at {theirs}"
     name = {"dropout": "the rate of dropout", "momentum": "the momentum, as PyTorch counts it,"}.get(key)
     name = name or (f"the number of {key.removeprefix('number of ')}" if " " in key else f"`{key}`")
     own, theirs = (f"{each:g}" if isinstance(each, float) else each for each in (own, theirs))

@@ -22,6 +22,7 @@ _BY_OPERATOR = {
     "max_pool": _POOLING,
     "avg_pool": f"{_POOLING}. Check `count_include_pad` too",
     "linear": "if its input holds the right values, check their order: Gluon's Dense flattens all axes but the first",
+    "embedding": "leave `padding_idx` out, since Gluon trains that row too; or look for a detach() that one side lacks",
     "lstm": _RECURRENT,
     "gru": _RECURRENT,
     "rnn": _RECURRENT,

@@ -38,6 +38,11 @@ def moments(array: Array) -> tuple[float, ...]:
         return array.size, float(values.sum()), float(sizes.sum()), float(np.square(sizes, out=sizes).sum())
 
 
+def sum_of_positives(of_an_array: tuple[float, ...]) -> float:
+    _, values, magnitudes, _ = of_an_array
+    return (values + magnitudes) / 2
+
+
 def same_moments(a: tuple[float, ...], b: tuple[float, ...]) -> bool:
     if not (a and b and a[0] == b[0]):
         return False
