@@ -46,11 +46,11 @@ def play_torch(play_with_defaults):
 
 @pytest.fixture
 def compare(play, model_file, tmp_path):
-    """Conduct a match of a Gluon model and its port, given the source of each."""
+    """Conduct a match of a Gluon model and its port, given the source of each. `own` are keys of the variant."""
 
-    def run(port, gluon=GLUON, pairs=None, **keys):
+    def run(port, gluon=GLUON, own=(), **keys):
         (tmp_path / "port.py").write_text(port)
-        own = {"model": str(tmp_path / "port.py"), "python": str(TORCH_PYTHON)} | ({"pairs": pairs} if pairs else {})
+        own = {"model": str(tmp_path / "port.py"), "python": str(TORCH_PYTHON), **dict(own)}
         usual = {"model": model_file(gluon), "steps": 6} | ({} if "def data" in gluon else {"data": "digits"})
         return play(variants=["imperative", "port"], variant={"port": own}, **usual | keys)
 

@@ -106,7 +106,7 @@ def test_a_needless_bias_a_1x1_convolution_and_columns_that_are_paired_by_hand(c
     )
     by_hand = {"hidden.weight": "4.weight.reshape(16, 4, 16).transpose(0, 2, 1)"}
     gluon, port = GLUON.replace("Dropout(0.2)", "Dropout(0)"), port.replace("Dropout(0.2)", "Identity()")
-    assert transforms(compare(port, gluon, by_hand, steps=3)) == by_hand | {
+    assert transforms(compare(port, gluon, {"pairs": by_hand}, steps=3)) == by_hand | {
         "norm.running_mean": "1.running_mean - 0.bias"
     }
 

@@ -147,6 +147,12 @@ def test_a_fault_in_a_residual_block_is_one_finding_however_often_the_block_is_b
     assert (finding.operator, finding.source, "8 more layers" in finding.message) == ("tanh", "port.py:20", True)
 
 
+def test_a_port_is_audited_with_the_variables_of_its_variant(compare):
+    port = "import os" + PORT.replace("LeakyReLU(0.1)", "LeakyReLU(float(os.environ.get('SLOPE', 0.1)))")
+    (finding,) = compare(port, own={"env": {"SLOPE": "0.3"}}, steps=1).findings
+    assert finding.layer == "act"
+
+
 def test_a_port_of_a_model_with_after_step_is_not_known_to_train_alike(compare):
     record = compare(PORT, GLUON + "def after_step(step, weights):\n    pass\n", steps=3)
     assert (record.findings, record.runs[1].not_audited.why) == ([], "limit")

@@ -60,9 +60,8 @@ def units_of(side: Parameters, order: Sequence[str]) -> list[Unit]:
         )
         key = (layer, role[: part.start()]) if part else (path, "itself")
         unit = found.setdefault(key, Unit(".".join(filter(None, key))))
-        unit.parts[_SYNONYMS.get(part[1], part[1]) if part else "weight" if len(side.shapes[name]) > 1 else "bias"] = (
-            name
-        )
+        by_shape = "weight" if len(side.shapes[name]) > 1 else "bias"
+        unit.parts[_SYNONYMS.get(part[1], part[1]) if part else by_shape] = name
     for unit in found.values():
         call, shape = first_use.get(unit.name), side.shapes[unit.name]
         unit.is_transposed = bool(call and call.is_a("matmul") and step.parameters[unit.name] == call.inputs[-1])

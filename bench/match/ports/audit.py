@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
+from bench.diagnosis.pairing import told_apart
 from bench.diagnosis.ports import findings as port_findings
 from bench.errors import Unfinished
-from bench.match.ports import pairing
+from bench.match.ports import pairing, side_by_side
 from bench.match.ports.pairing import PairedPort
 from bench.match.ports.side_by_side import SHOWN_UPDATES, SideBySide
 from bench.match.preparing import Preparation
@@ -64,9 +66,9 @@ class PortAudit:
                 why=Why.LIMIT if limit else Why.UNPAIRED, detail=limit or spec.pairs.why_unpaired or ""
             )
             return []
-        if spec.variant.code not in self._found:
-            self._found[spec.variant.code] = port.findings + self._in_training(run, port)
-        if findings := self._found[spec.variant.code]:
+        if (key := repr(spec.plain().variant)) not in self._found:
+            self._found[key] = self._differences(run, port)
+        if findings := self._found[key]:
             run.agreement = "differs"
             return findings
         if any(each.model_info.has("edits_weights") for each in (spec, original)):
@@ -85,25 +87,30 @@ class PortAudit:
         findings = self._of_modes(replace(copy, name=f"{run.name}, run plainly", spec=run.spec.plain()), [copy])
         return [finding for finding in findings if finding.variant == run.name], copy
 
-    def _in_training(self, run: Run, port: PairedPort) -> list[Finding]:
-        """Its first updates, and its layers again with weights that have been trained and with another batch."""
-        original, findings = self._prepared.workloads, []
+    def _differences(self, run: Run, port: PairedPort) -> list[Finding]:
+        """In its layers, in its first updates, and in its layers again with trained weights and another batch."""
+        original, findings = self._prepared.workloads, port.findings
         first, last = original.model_info.weights, max(self._states, default=0)
         with closing(SideBySide(self._launcher, original, run.spec)) as both:
-            with both.original_process() as processes:
+
+            def in_layers(step: int, weights: Arrays) -> list[Finding]:
+                both.study(step, weights)
+                return pairing.judged(both.every_difference(port.weight_map), port.sides, both.step)
+
+            with side_by_side.start(self._launcher, original) as processes:
                 shown = processes.ask(ShowUpdates(first, min(SHOWN_UPDATES, original.model_info.steps)))
-            shown = shown[: next((n for n, each in enumerate(shown) if not is_finite(each.updated)), None)]
-            if wrong := both.first_wrong_update(port.weight_map, first, shown):
-                findings.append(port_findings.of_update(*wrong, port.sides))
-            if last and not port.findings and is_finite(self._states[last]):
-                both.study(last, self._states[last])
-                findings += pairing.judged(both.every_difference(port.weight_map), port.sides, both.step)
-        return findings
+            shown = list(takewhile(lambda each: _is_finite(each.updated), shown))
+            wrong = both.first_wrong_update(port.weight_map, first, shown)
+            if run.spec.plain().variant.env:  # It was paired without its variables, which may choose another model.
+                findings = port_findings.of_unpaired_layers(port.sides) + in_layers(0, told_apart(first))
+            if last and not findings and _is_finite(self._states[last]):
+                findings = in_layers(last, self._states[last])
+        return findings + ([port_findings.of_update(*wrong, port.sides)] if wrong else [])
 
 
 def _is_plain(run: Run) -> bool:
     return run.spec.variant == run.spec.plain().variant
 
 
-def is_finite(weights: Arrays) -> bool:
+def _is_finite(weights: Arrays) -> bool:
     return all(np.isfinite(array).all() for array in weights.values())

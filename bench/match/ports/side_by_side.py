@@ -1,7 +1,6 @@
 """The original and its port, each in a process of its own, to be asked about the same weights and batches."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from bench.diagnosis import tolerance
 from bench.diagnosis.tolerance import Gap
@@ -73,11 +72,6 @@ class SideBySide:
             return found
         self.study_in_full()
         return self.compare(weight_map)
-
-    @contextmanager
-    def original_process(self) -> Iterator[RunProcesses]:
-        with start(self._launcher, self._original) as processes:
-            yield processes
 
     def first_wrong_update(
         self, weight_map: WeightMap, weights: Arrays, shown: Sequence[ShownUpdate]

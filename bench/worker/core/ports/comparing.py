@@ -1,7 +1,7 @@
 """Compares a port with a demonstration, in the port's process.
 
-The first pass replaces only what agrees, so it is the port's own computation, without the rounding. That pass alone
-decides whether the values agree. Only if they do not is there a second, strict pass, which lists the places.
+The first pass replaces only what agrees, so it is the port's own computation, without the rounding. Only if that does
+not end as the original does is there a second, strict pass, which lists the places.
 """
 
 from __future__ import annotations
