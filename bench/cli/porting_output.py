@@ -7,6 +7,7 @@ from pathlib import Path
 from bench.cli.masked_output import secrets
 from bench.porting.converting import Conversion
 from bench.protocol.reference import Reference
+from bench.report.words.findings import remedy
 from bench.text import count, listing, printable
 
 
@@ -33,7 +34,7 @@ def of_conversion(done: Conversion) -> None:
     _show(f"Nothing was written. {differences}")
     for finding in done.findings:
         print()
-        _show(finding.message, finding.suggestion and f"Suggestion, not tested: {finding.suggestion}.", indent="  ")
+        _show(finding.message, remedy(finding), indent="  ")
     if done.why_unproved and not any(done.why_unproved in finding.message for finding in done.findings):
         print()
         _show(f"The port could not be compared in full: {done.why_unproved}.")

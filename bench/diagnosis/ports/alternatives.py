@@ -52,10 +52,12 @@ def alternatives(pairing: PortPairing, groups: Sequence[Group]) -> Iterator[tupl
 
 def _feeding(pairing: PortPairing, group: Group) -> Hashable:
     """Only layers that stand side by side are exchanged."""
-    step, calls = pairing.own.step, [group.own[0].call]
-    while calls[0] and (sources := step.sources(calls[0])) and sources[0].has("rearranges"):
-        calls = [sources[0]]
-    return tuple(step.sources(calls[0])[:1]) if calls[0] else None
+    step, call = pairing.own.step, group.own[0].call
+    if not call:
+        return None
+    while (sources := step.sources(call)) and sources[0].has("rearranges"):
+        call = sources[0]
+    return tuple(sources[:1])
 
 
 def _is_cut_up(pairing: PortPairing, group: Group) -> bool:

@@ -43,9 +43,9 @@ class SideBySide:
     def close(self) -> None:
         self.processes.close()
 
-    def study(self, step: int, weights: Arrays, is_full: bool = False) -> None:
+    def study(self, step: int, weights: Arrays) -> None:
         """Have the original demonstrate a step to the port."""
-        self._study(Demonstrate(step, weights, is_full))
+        self._study(Demonstrate(step, weights))
 
     def _study(self, request: Demonstrate) -> None:
         shown = demonstrate(self._launcher, self._original, request)
