@@ -133,6 +133,8 @@ class Speedup:
     """The steps were too uneven for the median turn to stand for them."""
     with_every_stall: float | None = None
     """The speed-up by raw totals, where long stalls fell on one side in every match but are too few to be sure of."""
+    drift: float = 0.0
+    """How far, as a log, the speed-up may have moved by the time that it is used. The interval allows for that."""
 
     @classmethod
     def of(cls, matches: Iterable[tuple[RunRecord, RunRecord]], seeds: Iterable[int] | None = None) -> "Speedup | None":
@@ -184,6 +186,7 @@ class Speedup:
             self.variance_from_turns + other.variance_from_turns,
             self.from_totals or other.from_totals,
             ours / theirs if self.with_every_stall or other.with_every_stall else None,
+            max(self.drift, other.drift),
         )
 
     def times(self, factors: Mapping[int, float], overall: float) -> "Speedup":
@@ -197,6 +200,10 @@ class Speedup:
         """The interval is across matches, never across turns: turns in one process are not independent."""
         mean = intervals.mean(self.logs)
         assert mean is not None
+        if self.drift and mean.high is not None:
+            # Drift changes what one variant saves over another. Like code saves nothing, whatever the machine does.
+            half = math.hypot(mean.high - mean.value, min(self.drift, abs(mean.value) / 2))
+            mean = Estimate(mean.value, mean.value - half, mean.value + half)
         found = (mean if self.enough_turns else Estimate(mean.value)).exp()
         if self.with_every_stall and found.low and found.high:
             return Estimate(found.value, min(found.low, self.with_every_stall), max(found.high, self.with_every_stall))

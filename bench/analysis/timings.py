@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 
 from bench.analysis import intervals, speed, timeline
@@ -15,8 +16,9 @@ _LESS_EVEN = 1.15
 
 
 class Timings:
-    def __init__(self, runs: Mapping[str, dict[int, RunRecord]], faults: Mapping[str, int]) -> None:
+    def __init__(self, runs: Mapping[str, dict[int, RunRecord]], faults: Mapping[str, int], drift: float = 0) -> None:
         """`runs` are by variant, and then by seed or round. `faults` says how many runs of each went wrong."""
+        self.drift = drift
         self.speeds = {name: Speed(self, name, each) for name, each in runs.items()}
         timed = [each for each in self.speeds.values() if each.timed]
         self.reference = next(iter(timed), None)
@@ -81,7 +83,8 @@ class Speed:
         if not anchor or anchor is self or self.emulated:
             return None
         seeds = [seed for seed in self.runs if seed in anchor.runs]
-        return Speedup.of(((self.runs[seed], anchor.runs[seed]) for seed in seeds), seeds)
+        found = Speedup.of(((self.runs[seed], anchor.runs[seed]) for seed in seeds), seeds)
+        return found and replace(found, drift=self._timings.drift)
 
     @cached_property
     def throughputs(self) -> dict[int, float]:

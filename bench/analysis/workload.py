@@ -21,6 +21,9 @@ from bench.suite.variant import AS_WRITTEN, CODE_KEYS, DEFAULT
 # Rounds alone are added until the best speed-up's interval is this narrow each way, up to so many in all. A script's
 # figure is what its patch promises, and is to be right within 3%.
 _ROUNDS_FOR_A_MODEL, _ROUNDS_FOR_A_SCRIPT = (0.05, 15), (0.025, 25)
+# The rounds follow one another within minutes, so their scatter misses how a speed-up moves with the host's other work.
+# Bare runs of the same patch, made a few minutes later, differ by about this much. `precision` asks for the scatter.
+_DRIFT = 0.02
 
 
 def final_loss(run: RunRecord) -> float | None:
@@ -95,7 +98,9 @@ class WorkloadResult:
         """Of the variants that ran in every round that they had. Without the reference, no speed-up is confirmed."""
         ran = [each for each in self.variants if any(map(speed.counts, each.runs_alone.values()))]
         runs = {each.name: each.runs_alone for each in ran if not each.failure_alone}
-        return Timings(runs, dict.fromkeys(runs, 0)) if self.reference and self.reference.name in runs else None
+        if not (self.reference and self.reference.name in runs):
+            return None
+        return Timings(runs, dict.fromkeys(runs, 0), 0 if self.entry.precision else _DRIFT)
 
     @property
     def added_for_precision(self) -> Sequence[MatchRecord]:

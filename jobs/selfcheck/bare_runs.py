@@ -23,7 +23,8 @@ _SLICE_SECONDS = 0.1
 _WARM_UP_STEPS = 10
 # It runs the script, and notes in a shared file how many steps its first Trainer has ended, and when the last one did.
 _COUNTING = """
-import mmap, runpy, struct, sys, time, os
+import ctypes, mmap, runpy, signal, struct, sys, time, os
+ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG: it ends when the self-check does.
 import mxnet as mx
 with open(sys.argv[1], "r+b") as file:
     shared = mmap.mmap(file.fileno(), 0)

@@ -9,10 +9,13 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import bench
 from bench.analysis import intervals
+from bench.analysis.workload import VariantResult
 from bench.cluster import hardware
 from bench.report.words import tuning
 from jobs.selfcheck import bare_runs, runners
@@ -46,18 +49,29 @@ def against_bare_runs(scratch: Path) -> Iterator[Figure]:
     yield Figure("Intervals that hold the bare speed-up", inside, f"{{:.0f}} of {len(scripts)}", len(scripts) - 1)
 
 
-def held_to_its_promise(script: Script, scratch: Path) -> tuple[list[Figure], bool]:
-    keys = {"script": str(script.file), "args": list(script.args), "variants": ["as-written", "hybridized", "static"]}
-    result, _ = runners.matchbench(keys | {"health": False, "profile": False}, scratch)
+def _promised(result: bench.Result) -> VariantResult:
+    """Where nothing is measurably faster, there is still a figure to check."""
     (assessment,) = result.assessments
-    # Where nothing is measurably faster, there is still a figure to check.
-    best = next(each for each in assessment.ranked if each.position)
-    best = assessment.recommended if assessment.recommended and assessment.recommended.position else best
-    assert best.speedup and best.throughput and best.alone
-    copies = [_copy(script, scratch), _copy(script, scratch, best.runs[0].patch)]
-    pairs = [bare_runs.steps_a_second(copies, _SLICES) for _ in range(_PAIRS.start)]
+    return next(each for each in (assessment.recommended, *assessment.ranked) if each and each.position)
+
+
+def held_to_its_promise(script: Script, scratch: Path) -> tuple[list[Figure], bool]:
+    by_variant: dict[str, list[list[float]]] = defaultdict(list)
+
+    def time_bare(variant: VariantResult, pairs: int) -> None:
+        copies = [_copy(script, scratch), _copy(script, scratch, variant.runs[0].patch)]
+        by_variant[variant.name] += [bare_runs.steps_a_second(copies, _SLICES) for _ in range(pairs)]
+
+    def after_a_round(so_far: bench.Result) -> None:
+        time_bare(_promised(so_far), 1 + (len(so_far.stored.alone) <= _PAIRS.start // 2))
+
+    keys = {"script": str(script.file), "args": list(script.args), "variants": ["as-written", "hybridized", "static"]}
+    best = _promised(runners.matchbench(keys | {"health": False, "profile": False}, scratch, after_a_round)[0])
+    assert best.speedup and best.throughput and best.alone and best.runs[0].patch
+    pairs = by_variant[best.name]
+    time_bare(best, _PAIRS.start - len(pairs))
     wanted = intervals.samples_for(_BARE_MARGIN, statistics.stdev(math.log(new / old) for old, new in pairs), _PAIRS)
-    pairs += [bare_runs.steps_a_second(copies, _SLICES) for _ in range(wanted - len(pairs))]
+    time_bare(best, wanted - len(pairs))
     bare = intervals.mean([math.log(new / old) for old, new in pairs])
     assert bare and bare.high is not None
     truth, name = math.exp(bare.value), " ".join([script.file.stem, *(script.args if script.file == ORDINARY else ())])

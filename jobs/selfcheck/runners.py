@@ -1,5 +1,6 @@
 """The two ways to run a workload: through the `matchbench` command, and through the plain script."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -7,11 +8,13 @@ import sys
 import tempfile
 import time
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import tomli_w
 
 import bench
@@ -26,18 +29,48 @@ from bench.worker.batches.order import Batches
 COMMAND = [sys.executable, "-m", "bench"]
 
 
-def matchbench(keys: Mapping[str, Any], scratch: Path) -> tuple[bench.Result, float]:
-    """The result, and the seconds that the whole command took."""
+def matchbench(
+    keys: Mapping[str, Any], scratch: Path, after_a_round: Callable[[bench.Result], None] | None = None
+) -> tuple[bench.Result, float]:
+    """The result, and the seconds that the whole command took.
+
+    The command is held still while `after_a_round` is given the result so far. That is how a bare figure is taken at
+    the same time as matchbench's, on a machine whose speed moves by 20% from one minute to the next.
+    """
     folder = Path(tempfile.mkdtemp(dir=scratch))
     (folder / "selfcheck.toml").write_text(tomli_w.dumps({"device": "cpu", **keys}))
-    started = time.monotonic()
-    output([*COMMAND, "run", folder / "selfcheck.toml", "--out", folder / "result", "--address", "local"])
+    started, rounds = time.monotonic(), 0
+    command = [*COMMAND, "run", folder / "selfcheck.toml", "--out", folder / "result", "--address", "local"]
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(output, command)
+        while after_a_round and wait([running], timeout=0.05).not_done:
+            if (saved := len(list(folder.glob("result/matches/*-alone*.json")))) > rounds:
+                with _children_stopped():
+                    after_a_round(bench.load(folder / "result"))
+                rounds = saved
+        running.result()
     seconds = time.monotonic() - started
     result = bench.load(folder / "result")
     # The default suite holds a model that AMP cannot run.
     if failed := result.runs.error[~result.runs.emulated].dropna().tolist():
         sys.exit(f"A run failed, so nothing can be measured: {failed[0]}")
     return result, seconds
+
+
+@contextlib.contextmanager
+def _children_stopped() -> Iterator[None]:
+    stopped = []
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if child.status() != psutil.STATUS_STOPPED:
+                child.suspend()
+                stopped.append(child)
+    try:
+        yield
+    finally:
+        for child in reversed(stopped):
+            with contextlib.suppress(psutil.Error):
+                child.resume()
 
 
 def default_suite(**changes: Any) -> dict[str, Any]:

@@ -20,8 +20,7 @@ from bench.suite.plan import MatchPlan
 
 # Processes differ more than one process's turns do, so a round has few more turns than an interval needs.
 _WANTED_TURNS = 13
-# Each turn ends with a wait for the framework, which the user's code may never make. A script loses about 2 ms to that,
-# since its Python no longer overlaps with the framework's work. In turns of 40 ms, that took 4% off a speed-up.
+# A script takes seconds to start, so longer turns add little to a round. Its turns also have to average out its loader.
 _TURN_SECONDS, _TURN_SECONDS_OF_A_SCRIPT = {"cpu": 0.04, "gpu": 0.2}, 0.15
 
 

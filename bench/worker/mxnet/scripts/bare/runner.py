@@ -18,6 +18,7 @@ from bench.protocol.requests import Prepare, Train
 from bench.protocol.spec import Device, RunSpec
 from bench.worker.core.framework import Framework
 from bench.worker.core.runner import Runner, SeeBatch, TakenStep, Unsupported, Waiting
+from bench.worker.core.scripts.free_turn import FreeTurn
 from bench.worker.core.scripts.program import ScriptProgram
 from bench.worker.core.scripts.steps import Step, StepCutter
 from bench.worker.core.seeding import seed_python
@@ -45,19 +46,18 @@ class BareRunner(Runner):
         super().__init__(spec, breadcrumb)
         self._program = ScriptProgram(spec, paths)
         self._steps = StepCutter(breadcrumb, lambda: None, self._between_steps)
-        self._step = self._pause_at = 0
-        self._seconds = self._resumed = 0.0
+        self._step = self._timed_from = self._pause_at = 0
+        self._resumed = self._lead_in_ended = self._paused = self._drained = 0.0
         self._error: BaseException | None = None
 
     def take_steps(self, request: Train, see_batch: SeeBatch, one_by_one: bool) -> Waiting[list[TakenStep]]:
-        taken: list[TakenStep] = []
-        for steps in filter(None, [request.lead_in, request.steps - request.lead_in]):
-            first, self._pause_at = self._step, self._step + steps
-            yield self.run
-            if self.has_ended:
-                break
-            taken += [TakenStep(step, 0.0, self._seconds / steps) for step in range(first, self._step)]
-        return taken
+        first, lead_in = self._step, request.lead_in
+        self._timed_from, self._pause_at = first + lead_in, first + request.steps
+        yield self.run
+        if self.has_ended:
+            return []
+        turn = FreeTurn(self._resumed, self._lead_in_ended, self._paused, self._drained)
+        return [TakenStep(first + offset, 0.0, each) for offset, each in enumerate(turn.seconds(lead_in, request.steps))]
 
     def raise_any_failure(self) -> None:
         if self._error:
@@ -93,10 +93,13 @@ class BareRunner(Runner):
                 raise Unsupported(f"{name} does not take effect, since {otherwise}")
 
     def _between_steps(self, finished: Step | None, upcoming: Step) -> None:
+        if upcoming.number == self._timed_from:
+            self._lead_in_ended = perf_counter()
         if upcoming.number < self._pause_at:
             return
+        self._paused = perf_counter()
         self._wait()
-        self._seconds, self._step = perf_counter() - self._resumed, upcoming.number
+        self._drained, self._step = perf_counter(), upcoming.number
         self._check_variables("the script sets it too")
         if next(self._conversation, None) is None:
             os._exit(0)  # The match has hung up.
