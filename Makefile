@@ -16,7 +16,7 @@ SYNC = $(UV) sync --frozen --inexact $(if $(ON_GPU),--group gpu --no-install-pac
 UNINSTALL = rm -f .venv/.installed .venv/.horovod && $(UV) pip uninstall --quiet --python .venv
 
 .PHONY: bench bench-distributed failures selfcheck test test-fast test-gpu lint format generated
-.PHONY: check-wheel setup setup-bare setup-others setup-horovod setup-gpu setup-cpu check-gpu always
+.PHONY: check-wheel setup setup-bare setup-others setup-horovod setup-onnx setup-gpu setup-cpu check-gpu always
 
 bench: setup
 	$(BIN)/matchbench run $(SUITE) $(ARGS)
@@ -30,7 +30,10 @@ failures: setup
 selfcheck: setup
 	$(BIN)/python -m jobs.selfcheck $(ARGS)
 
-test: setup-horovod .venv/.dev setup-bare
+# Horovod takes a compiler, and Python 3.8 may take a download from GitHub. Outside CI, their tests are skipped without.
+test: .venv/.dev
+	@$(MAKE) --no-print-directory --keep-going setup-horovod setup-bare NCCL_FLAGS=--optional \
+		|| { echo "The tests that need that will be skipped." >&2; test -z "$$CI"; }
 	$(BIN)/pytest -n 3 --dist loadscope $(ARGS)
 
 test-fast: .venv/.dev
@@ -62,6 +65,8 @@ generated: .venv/.dev
 setup: .venv/.installed
 
 setup-horovod: .venv/.horovod
+
+setup-onnx: .venv/.onnx
 
 # For the tests of the worker: the oldest Python that it supports, with nothing but MXNet and NumPy.
 setup-bare: .venv/bare/.installed
@@ -117,7 +122,11 @@ $(BIN)/python -m bench.system $(if $(ON_GPU),--cuda)
 endef
 
 .venv/.dev: .venv/.installed
-	$(SYNC)
+	$(SYNC) --extra onnx
+	@touch $@
+
+.venv/.onnx: .venv/.installed
+	$(SYNC) --no-dev --extra onnx
 	@touch $@
 
 # Horovod has no wheel. Building it takes a few minutes, once.
@@ -131,4 +140,3 @@ $(BIN)/python -m bench.system $(SYNC) --no-dev --extra horovod
 endef
 
 NCCL_HOROVOD = $(BIN)/python scripts/nccl_horovod.py $(NCCL_FLAGS) $(UV) $@
-test: NCCL_FLAGS = --optional

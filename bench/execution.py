@@ -60,6 +60,8 @@ def manifest_of(suite: Suite) -> Manifest:
             precision=entry.workload.precision,
             precision_seconds=entry.workload.precision and entry.workload.precision_seconds,
             confirm=entry.is_run_alone,
+            min_quality=entry.workload.min_quality if entry.workload.predict else None,
+            max_latency_ms=entry.workload.max_latency_ms,
         )
         for entry in suite.entries
     ]
@@ -187,6 +189,7 @@ class Execution:
                     folder.save_timings(outcome.record)
                 case messages.Done(outcome):
                     _add_inputs(inputs, sources[outcome.record.workload], outcome.inputs)
+                    folder.save_exports(outcome.record, outcome.exports)
                     folder.save(outcome.record, outcome.log)
                     self.observer.done(outcome)
                     if not (left := left - 1):

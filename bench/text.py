@@ -10,6 +10,12 @@ from pathlib import Path
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)|[\x00\x08]+")
+
+
+def without_escapes(printed: str) -> str:
+    """Without the codes that colour a terminal's text or move its cursor."""
+    return _ESCAPE.sub("", printed)
 
 
 def printable(text: object) -> str:

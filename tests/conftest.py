@@ -10,6 +10,7 @@ from bench.protocol.node import NodePaths
 from bench.protocol.spec import Device
 from bench.store.records import Slot
 from bench.suite.load import load_suite
+from tests.support.needs import need
 
 PREAMBLE = """\
 import mxnet as mx
@@ -23,6 +24,12 @@ def data():
     X = rng.randn(128, 6).astype("float32")
     return X, (X @ rng.randn(6, 3)).argmax(axis=1)
 """
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for mark in item.iter_markers("needs"):
+        need(*mark.args)
 
 
 @pytest.fixture(autouse=True)

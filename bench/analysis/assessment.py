@@ -14,7 +14,7 @@ from bench.store.folder import Stored
 from bench.store.reasons import Why
 from bench.store.records import USUAL_THRESHOLD
 
-Fault = Literal["wrong", "failing", "non-finite"]
+Fault = Literal["wrong", "failing", "non-finite", "degraded"]
 State = Literal["different", "faulty", "unsupported", "unhealthy", "caution", "unchecked", "sound"]
 """Of a variant. The worst is first."""
 Standing = Literal["unusable", "unhealthy", "caution", "unchecked", "not run", "sound"]
@@ -57,7 +57,8 @@ class Assessment:
 
     def faults(self, variant: VariantResult) -> list[Fault]:
         failed = {each.check for each in self.having(variant, "failed")}
-        return [fault for check, fault in _FAULTS.items() if check in failed]
+        faults = [fault for check, fault in _FAULTS.items() if check in failed]
+        return [*faults, "degraded"] if variant.is_degraded else faults
 
     def is_only_different(self, variant: VariantResult) -> bool:
         """Whether it is other code, whose one fault is that it does not do what the first variant does."""
@@ -126,6 +127,9 @@ class Assessment:
 
     def _may_be_recommended(self, variant: VariantResult) -> bool:
         """An unknown check that was switched off, or that leaves no better choice, only qualifies the advice."""
+        if variant.is_judged_by_quality:
+            quality = self.checks[variant.name][Check.QUALITY]
+            return not quality.reason or quality.reason.why is Why.SEEDS_MISSING
         agreement = self.checks[variant.name].get(Check.AGREEMENT)
         excused = (Why.SWITCHED_OFF, Why.SEEDS_MISSING, Why.NOTHING_TO_COMPARE)
         if agreement and agreement.reason and agreement.reason.why not in excused:

@@ -30,7 +30,10 @@ class Check(StrEnum):
 
 
 ON_REQUEST = (Check.SPEED, Check.QUALITY)
-"""A variant may be slower than the first, or learn less, and have no fault. So these are made only for a gate."""
+"""A variant may be slower than the first, or learn less, and have no fault. So these are made only for a gate.
+
+In prediction, quality takes the place of agreement for int8 and half precision, and so is always checked for those.
+"""
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ def of(variant: VariantResult, requested: Collection[str], threshold: float) -> 
     if variant.findings and not any(each and each.outcome == "failed" and each.check != Check.HEALTH for each in found):
         found.append(CheckResult(Check.OTHER_FINDINGS, "failed"))
     found += [speed(variant, threshold)] if Check.SPEED in requested else []
-    found += [quality(variant, threshold)] if Check.QUALITY in requested else []
+    found += [quality(variant, threshold)] if Check.QUALITY in requested or variant.is_judged_by_quality else []
     return {each.check: _allowing_for_missing_seeds(each, variant) for each in found if each}
 
 
@@ -100,14 +103,18 @@ def _agreement(variant: VariantResult) -> CheckResult | None:
     runs = list(zip(workload.matches, variant.runs, strict=True))
     if variant.wrong or any(run.agreement == "differs" and not _blames_a_variant(match) for match, run in runs):
         return CheckResult(Check.AGREEMENT, "failed")
-    if not any(other.applies for other in workload.variants if other is not variant):
+    if variant.is_judged_by_quality:
+        return None
+    is_held_against_the_model = workload.entry.predicts and variant is not workload.baseline
+    if not (is_held_against_the_model or any(other.applies for other in workload.variants if other is not variant)):
         return None
     if variant.is_weakly_scaled:
         return None  # It trains on larger batches by design.
     if all(run.agreement == "baseline" for run in variant.runs):
         if any(run.agreement in COMPARED for match in workload.matches for run in match.runs):
             return CheckResult(Check.AGREEMENT, "passed")
-        return _unknown(Check.AGREEMENT, Why.NOTHING_TO_COMPARE) if variant.position else None
+        stands_in = variant.position and not workload.entry.predicts
+        return _unknown(Check.AGREEMENT, Why.NOTHING_TO_COMPARE) if stands_in else None
     return _passed_unless(Check.AGREEMENT, (_why_not_audited(run) for run in variant.runs))
 
 
@@ -128,6 +135,8 @@ def _why_not_audited(run: RunRecord) -> Reason | None:
 def _health(variant: VariantResult) -> CheckResult | None:
     """The workload's own code is checked, and that counts for any other code that agrees with it."""
     workload = variant.workload
+    if workload.entry.predicts:
+        return None
     if variant.has_own_code and variant.position == 0 and len(workload.variants) > 1:
         return None  # It is the code that is being left behind.
     if not (variant.completed or workload.health_findings):
@@ -157,6 +166,8 @@ def speed(variant: VariantResult, threshold: float) -> CheckResult | None:
 
 def quality(variant: VariantResult, threshold: float) -> CheckResult | None:
     """Whether its final loss or its validation score is worse than the first variant's."""
+    if variant.workload.entry.predicts:
+        return _quality_of_predictions(variant) if variant.is_judged_by_quality else None
     if not variant.position:
         return None
     first = variant.workload.variants[0]
@@ -164,6 +175,19 @@ def quality(variant: VariantResult, threshold: float) -> CheckResult | None:
         return CheckResult(Check.QUALITY, "failed")
     why = Why.OTHER_LOSS if worsening.has_final_losses(variant, first) else Why.NO_FINITE_RUN
     return _held_against_the_first(Check.QUALITY, variant, worsening.of_quality(variant, first), threshold, if_none=why)
+
+
+def _quality_of_predictions(variant: VariantResult) -> CheckResult:
+    """It passes only if the whole interval lies above the share that it must keep."""
+    if variant.is_degraded:
+        return CheckResult(Check.QUALITY, "failed")
+    reasons = [run.not_audited or _why_it_did_not_finish(run) for run in variant.runs]
+    if not variant.quality:
+        why = Why.WRONG_RUN if variant.wrong else Why.NO_FINITE_STEP if variant.nan_runs else Why.NOT_RECORDED
+        reasons.append(Reason(why=why))
+    elif variant.quality.low < (variant.workload.entry.min_quality or 0):
+        reasons.append(Reason(why=Why.FEW_HELD_OUT))
+    return _passed_unless(Check.QUALITY, reasons)
 
 
 def _held_against_the_first(

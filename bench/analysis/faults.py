@@ -8,6 +8,7 @@ from bench.analysis.summaries import Count, VariantSummary
 from bench.store.reasons import Reason, Why
 
 _CLEAR_RISE = 0.025
+_WRONG_ANSWERS = ("wrong", "degraded")
 
 
 def changes(workload: str, old: VariantSummary | None, new: VariantSummary | None) -> list[Change]:
@@ -20,7 +21,8 @@ def changes(workload: str, old: VariantSummary | None, new: VariantSummary | Non
 
 
 def _lost_checks(old: VariantSummary, new: VariantSummary | None) -> list[CheckResult]:
-    passed = [check for check in old.checks if old.has(check, "passed") and check not in ON_REQUEST]
+    optional = (Check.SPEED,) if old.is_judged_by_quality else ON_REQUEST
+    passed = [check for check in old.checks if old.has(check, "passed") and check not in optional]
     if not new:
         return [CheckResult(check, "unknown", Reason(why=Why.SEEDS_MISSING)) for check in passed]
     return [
@@ -56,14 +58,15 @@ def _failures(workload: str, old: VariantSummary | None, new: VariantSummary) ->
 
 def _agreement(workload: str, old: VariantSummary | None, new: VariantSummary) -> Change:
     def shown(variant: VariantSummary) -> str:
-        return "wrong" if "wrong" in variant.faults else variant.agreement
+        return next((fault for fault in _WRONG_ANSWERS if fault in variant.faults), variant.agreement)
 
     change = Change(workload, new.name, Measure.AGREEMENT, shown(old) if old else None, shown(new))
-    was_wrong = old and "wrong" in old.faults
-    if "wrong" in new.faults and not was_wrong:
+    was_wrong = change.old in _WRONG_ANSWERS
+    if change.new in _WRONG_ANSWERS and not was_wrong:
         change.outcome, change.detail = "regression", Blame(new.wrong_finding) if new.wrong_finding else None
     elif old and change.old != change.new:
-        change.outcome = "improvement" if was_wrong and new.has(Check.AGREEMENT, "passed") else "changed"
+        is_right = new.has(Check.QUALITY if new.is_judged_by_quality else Check.AGREEMENT, "passed")
+        change.outcome = "improvement" if was_wrong and is_right else "changed"
     return change
 
 

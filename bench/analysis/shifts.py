@@ -1,4 +1,10 @@
-"""How far a mean has shifted, and whether noise could explain that. docs/comparing.md describes the method."""
+"""How far a mean has shifted, and whether noise could explain that.
+
+There are two sources of noise, whose margins add in quadrature. That of the seeds is measured in each result, and takes
+Student's quantile with Welch's degrees of freedom. The machine's state also moves all of a result's seeds at once, and
+more seeds do not reduce that. It averages out over results, so a series is also cut into an earlier and a later part,
+whose means go into the same test.
+"""
 
 import bisect
 import math

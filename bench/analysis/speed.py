@@ -3,6 +3,10 @@
 It estimates the ratio of total training time. While steps are even, the median over the pairs of turns does that most
 precisely, since it ignores bursts of noise. It ignores a variant's own stalls too, so where the totals depart from it
 by more than chance allows, the totals are used.
+
+If stalls move the ratio the same way in every seed, but are too few to tell from bursts, the median stands and its
+interval is widened to reach the totals. Intervals are across matches, since the turns of one process are not
+independent.
 """
 
 import itertools

@@ -62,6 +62,7 @@ class VariantSummary:
     """Over each other variant, since two results may have to be compared through any of them."""
     speedup: Estimate | None
     """Over its own workload's reference."""
+    is_judged_by_quality: bool = False
 
     @classmethod
     def of(cls, variant: VariantResult, assessment: Assessment) -> "VariantSummary":
@@ -81,7 +82,7 @@ class VariantSummary:
             checks=assessment.checks[variant.name],
             unknown=[result for each, result in assessment.unknown if each is variant],
             agreement=variant.agreement,
-            wrong_finding=next((finding.message for finding in variant.findings if finding.wrong), None),
+            wrong_finding=next((each.message for each in variant.findings if each.wrong or variant.is_degraded), None),
             seeds=len(seeds),
             completed=bool(variant.completed),
             failures=Count(variant.failed_runs, len(runs)),
@@ -97,6 +98,7 @@ class VariantSummary:
             log_throughput=Sample.of(logs) if logs else None,
             log_speedups={name: _sample(found) for name, found in speedups.items()},
             speedup=variant.in_slot.speedup,
+            is_judged_by_quality=variant.is_judged_by_quality,
         )
 
     @property

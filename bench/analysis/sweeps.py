@@ -1,19 +1,30 @@
 """Which batch size, or how many cores, a sweep recommends."""
 
+import math
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from bench.analysis.assessment import Assessment
 from bench.analysis.intervals import Estimate
-from bench.analysis.workload import WorkloadResult
+from bench.analysis.workload import VariantResult, WorkloadResult
 from bench.suite import sweep
 
 KEYS = {"batch_size": "batch size", "cores_per_slot": "cores"}
 # A smaller value is preferred if its throughput is within this of the best, since it takes less memory or fewer cores.
 NEARLY_AS_FAST = 0.95
 _MUCH_HIGHER_LOSS = 1.25
+
+
+class Rival(NamedTuple):
+    """The figures of a variant that could be recommended at one value."""
+
+    throughput: Estimate | None
+    memory_mb: float | None
+    final_loss: float | None
+    latencies_ms: dict[int, float]
 
 
 @dataclass(frozen=True)
@@ -26,14 +37,21 @@ class SweepPoint:
     memory_mb: float | None = None
     """On the GPU, if it trained on one."""
     final_loss: float | None = None
+    latencies_ms: dict[int, float] = field(default_factory=dict)
     samples: int = 0
     is_sound: bool = False
     """Whether its variant has passed every check."""
+    rivals: dict[str, Rival] = field(default_factory=dict)
+    """Its own variant is among them."""
+
+    @property
+    def too_large_for(self) -> set[str]:
+        """The variants that ran out of memory."""
+        return {run.variant for each in self.workload.variants for run in each.runs if run.status == "out_of_memory"}
 
     @property
     def out_of_memory(self) -> bool:
-        runs = (run for variant in self.workload.variants for run in variant.runs)
-        return not self.variant and any(run.status == "out_of_memory" for run in runs)
+        return not self.variant and bool(self.too_large_for)
 
 
 @dataclass(frozen=True)
@@ -45,7 +63,9 @@ class SweepChoice:
 
     @property
     def timed(self) -> dict[int, Estimate]:
-        return {point.value: point.throughput for point in self.points if point.throughput}
+        """Without the points that break the limit on latency."""
+        allowed = (point for point in self.points if _is_within_the_latency(point.workload, point.latencies_ms))
+        return {point.value: point.throughput for point in allowed if point.throughput}
 
     @property
     def has_unlike_devices(self) -> bool:
@@ -61,7 +81,8 @@ class SweepChoice:
         if not self.timed or self.has_unlike_devices:
             return None
         enough = NEARLY_AS_FAST * self.timed[self.fastest].value
-        return next(point for point in self.points if point.throughput and point.throughput.value >= enough)
+        least = min(value for value, speed in self.timed.items() if speed.value >= enough)
+        return next(point for point in self.points if point.value == least)
 
     @property
     def recommended(self) -> int | None:
@@ -100,10 +121,23 @@ def of(assessments: Sequence[Assessment]) -> list[SweepChoice]:
     ]
 
 
+def _is_within_the_latency(workload: WorkloadResult, latencies_ms: dict[int, float]) -> bool:
+    """A 99th percentile that is not known is not within any limit."""
+    limit = workload.entry.max_latency_ms
+    return not limit or latencies_ms.get(99, math.inf) <= limit
+
+
 def _point(value: int, assessment: Assessment) -> SweepPoint:
     if not (best := assessment.recommended):
         return SweepPoint(value, assessment.workload, None)
-    memory, run = best.median("peak_device_mb") or best.median("peak_memory_mb"), best.completed[0]
-    loss = statistics.fmean(best.finite_losses) if best.finite_losses else None
-    samples, is_sound = len(run.losses) * (run.batch_size or 0), assessment.state(best) == "sound"
-    return SweepPoint(value, assessment.workload, best.name, best.throughput, memory, loss, samples, is_sound)
+    quick = (each for each in (best, *assessment.ranked) if _is_within_the_latency(each.workload, each.latencies_ms))
+    best = next(quick, best)
+    rivals, run = {each.name: _rival(each) for each in (best, *assessment.ranked)}, best.completed[0]
+    samples, is_sound = run.steps * (run.batch_size or 0), assessment.state(best) == "sound"
+    return SweepPoint(value, assessment.workload, best.name, *rivals[best.name], samples, is_sound, rivals)
+
+
+def _rival(variant: VariantResult) -> Rival:
+    memory = variant.median("peak_device_mb") or variant.median("peak_memory_mb")
+    loss = statistics.fmean(variant.finite_losses) if variant.finite_losses else None
+    return Rival(variant.throughput, memory, loss, variant.latencies_ms)

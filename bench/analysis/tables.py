@@ -15,7 +15,7 @@ Row = TypeVar("Row")
 class OnPage(Generic[Row]):
     """Where and how report.html shows a column of the summary. A workload's table leaves out a column that is empty."""
 
-    section: Literal["speed", "scaling", "loss", "agreement"]
+    section: Literal["speed", "latency", "scaling", "loss", "agreement"]
     heading: str
     style: str = "number"
     """`text`, or a key of `formats.STYLES`."""

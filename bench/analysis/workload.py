@@ -9,14 +9,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from bench.analysis import intervals, speed
+from bench.analysis import intervals, latency, speed
 from bench.analysis.intervals import Estimate
 from bench.analysis.profiles import Profile
 from bench.analysis.speed import Speedup
 from bench.analysis.timings import Speed, Timings
 from bench.store.folder import Stored
-from bench.store.records import COMPARED, FAILED, Finding, MatchRecord, RunRecord, WorkloadEntry
-from bench.suite.variant import AS_WRITTEN, CODE_KEYS, DEFAULT
+from bench.store.records import COMPARED, FAILED, Finding, MatchRecord, Prediction, Quality, RunRecord, WorkloadEntry
+from bench.suite.variant import AS_WRITTEN, CODE_KEYS, DEFAULT, DEFAULT_FOR_PREDICTION
 
 # Rounds alone are added until the best speed-up's interval is this narrow each way, up to so many in all. A script's
 # figure is what its patch promises, and is to be right within 3%.
@@ -81,6 +81,8 @@ class WorkloadResult:
     def baseline(self) -> "VariantResult | None":
         """The variant that most matches took as their baseline. It serves every seed, so that like meets like."""
         ran = [variant for variant in self.variants if variant.completed]
+        if self.entry.predicts:  # No variant need stand in for the model's Python, which is always run.
+            ran = [variant for variant in ran if any(run.agreement == "baseline" for run in variant.runs)]
         return max(ran, key=lambda variant: sum(run.agreement == "baseline" for run in variant.runs), default=None)
 
     @cached_property
@@ -230,7 +232,7 @@ class VariantResult:
         """False for a variant that was not run and is not missed: it repeats another, or it was only a default."""
         if any(run.status != "unsupported" for run in self.runs):
             return True
-        is_by_default = tuple(self.workload.entry.variants) in (DEFAULT, (AS_WRITTEN, *DEFAULT))
+        is_by_default = tuple(self.workload.entry.variants) in (DEFAULT, (AS_WRITTEN, *DEFAULT), DEFAULT_FOR_PREDICTION)
         has_nothing_else = all(run.status == "unsupported" for match in self.workload.matches for run in match.runs)
         return bool(self.code or has_nothing_else or not (is_by_default or self.runs[0].repeats_another))
 
@@ -245,6 +247,27 @@ class VariantResult:
     @property
     def is_half_precision(self) -> bool:
         return bool(self.definition["amp"] or self.definition["dtype"] == "float16")
+
+    @property
+    def is_judged_by_quality(self) -> bool:
+        return self.workload.entry.predicts and bool(self.is_half_precision or self.definition.get("int8"))
+
+    @property
+    def predictions(self) -> list[Prediction]:
+        return [run.prediction for run in self.runs if run.prediction]
+
+    @property
+    def quality(self) -> Quality | None:
+        return next((each.quality for each in self.predictions if each.quality), None)
+
+    @property
+    def is_degraded(self) -> bool:
+        return bool(self.quality and self.quality.high < (self.workload.entry.min_quality or 0))
+
+    @cached_property
+    def latencies_ms(self) -> dict[int, float]:
+        """By percentile, under the conditions of its throughput."""
+        return latency.percentiles_ms(self.speed.runs.values())
 
     @cached_property
     def completed(self) -> list[RunRecord]:
@@ -398,7 +421,9 @@ class VariantResult:
 
     def median(self, column: str) -> float | None:
         """Of a cost, which depends on the device."""
-        values = _present(getattr(run, column) for run in self.runs_on_device.values() if run.status not in FAILED)
+        runs = [run for run in self.runs_on_device.values() if run.status not in FAILED]
+        holders = [run.prediction for run in runs if run.prediction] if column in Prediction.model_fields else runs
+        values = _present(getattr(each, column) for each in holders)
         return statistics.median(values) if values else None
 
     @property

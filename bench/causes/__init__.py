@@ -10,7 +10,7 @@ from bench.causes.remedies import Proposer
 @dataclass(frozen=True)
 class About:
     meaning: str
-    """For the table in docs/findings.md."""
+    """For the table in docs/reference.md."""
     objection: str | None = None
     """What `checks.csv` says of a variant that is wrong for this cause."""
     suggestion: str | None = None
@@ -55,6 +55,10 @@ class Cause(StrEnum):
             suggestion="train in float32",
             remedies=(remedies.lower_rates_if_growing, remedies.more_float32),
         ),
+    )
+    QUANTIZATION = (
+        "quantization",
+        About("In int8, the model keeps too little of its quality, or predicts NaN", suggestion="predict in float32"),
     )
     DIVERGENCE = (
         "divergence",

@@ -1,7 +1,4 @@
-"""Changes to a run that may cure a fault. Each function proposes some; none is called tested until it is replayed.
-
-A function's docstring is its entry in the table of causes in docs/findings.md.
-"""
+"""Changes to a run that may cure a fault. Each function proposes some; none is called tested until it is replayed."""
 
 import math
 from collections.abc import Callable

@@ -23,7 +23,8 @@ CONDITIONS = {
     "slower": ("speed",),
     "worse": ("quality",),
 }
-_ANY_FINDING = ("findings", "unhealthy")
+_ANY_FINDING = ("findings", "unhealthy", "worse")
+"""Unless a gate asks for it, quality is checked only in prediction."""
 FailOn = Annotated[
     str,
     typer.Option(metavar="LIST", help=f"Exit 1 on any of these, and 3 if one is not known: {', '.join(CONDITIONS)}."),

@@ -60,6 +60,13 @@ def run(
     port: Annotated[
         str | None, option("FILE", "Compare the model with this PyTorch port, which --python runs.")
     ] = None,
+    predict: Annotated[
+        bool, typer.Option("--predict", help="Time predictions and not training, in int8 and ONNX too.")
+    ] = False,
+    min_quality: Annotated[
+        str | None, option("99%", "The share of float32's score that int8 and half precision must keep.")
+    ] = None,
+    max_latency_ms: Annotated[float | None, option("MS", "The limit for a prediction's 99th percentile.")] = None,
     out: Out = None,
     temporary: Annotated[
         bool, typer.Option("--temporary", help="Without --out, write to a temporary folder, not to results/.")
@@ -123,6 +130,7 @@ def run(
         **{"confirm": confirm, "tune": tune or None, "tune_seconds": tune_seconds},
         **{"optimizer": optimizer, "loss": loss, "validation": validation},
         **{"label": label, "ignore": _names(ignore), "writes": writes or None, "python": python, "port": port},
+        **{"predict": predict or None, "min_quality": min_quality, "max_latency_ms": max_latency_ms},
         "variants": _names(variants),
         "seeds": _seeds(seeds) if seed is None else [seed],
     }
@@ -186,10 +194,11 @@ def _list(suite: "Suite") -> None:
         else:
             keys = workload.definition()
             optimizer = workload.optimizer if "name" in keys.get("optimizer", {}) else "the model file's optimizer()"
+            work = f"{length} of {count(workload.batch_size or DEFAULT_BATCH_SIZE, 'row')}"
             lines = {
                 "model": workload.model,
                 "data": workload.data or ("its own" if workload.model.is_reference else "the model file's data()"),
-                "training": f"{length} of {workload.batch_size or DEFAULT_BATCH_SIZE} rows, {optimizer}",
+                **({"predict": work} if workload.predict else {"training": f"{work}, {optimizer}"}),
             }
             lines |= {
                 key: getattr(workload, key) for key in ("schedule", "freeze", "lr_mult", "wd_mult") if keys.get(key)

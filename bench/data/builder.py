@@ -25,6 +25,7 @@ FEWEST_PIXELS = 256
 """Flat rows of bytes that are narrower than this are not taken for images."""
 PIXEL_SCALE = 1 / 255
 Chunk = tuple[Array, Array]
+"""Inputs and labels. Rows that have no labels have an empty array each."""
 _Reader = TypeVar("_Reader")
 
 
@@ -74,7 +75,8 @@ class DatasetBuilder:
         self.writer.place = part.path
         for inputs, labels in chunks:
             room = most - self.writer.rows(part.split) if most else None
-            self.writer.append([self._shaped(inputs[:room], part.path)], [labels[:room]], part.split)
+            given = [labels[:room]] if math.prod(labels.shape[1:]) else []
+            self.writer.append([self._shaped(inputs[:room], part.path)], given, part.split)
             if self.writer.rows(part.split) == most and not to_the_end:
                 break
         return self.writer.rows(part.split) - before

@@ -114,15 +114,27 @@ class Checkup:
             suggestion = smaller if from_the_start else "lower the learning rate, and see that the labels are in range"
         return _at(units.operator, cause, "forward", message, suggestion).but(parameter=units.weight)
 
+    def _has_moved(self, name: str) -> bool:
+        """A weight that training has moved did get a gradient, from rows that were not looked at."""
+        return name in self.first and not _at_most_decayed(self.first[name], self.last[name])
+
+    @property
+    def perhaps_frozen(self) -> str | None:
+        """Says which weights the code cuts off in so many words. Nothing tells whether that is a slip."""
+        found = [each for each in self.health.without_gradient if each.reason == "detached"]
+        if not (found := [each for each in found if not self._has_moved(each.name)]):
+            return None
+        place = f" at {source}" if found[0].cut_at and (source := found[0].cut_at.site.source) else ""
+        names = wording.some([each.name for each in found])
+        return f"the gradient is stopped{place}, so nothing trains {names}. If that is meant, {self.phrases.freeze}"
+
     def _no_gradient(self, behind_a_flat_layer: bool) -> Iterator[Finding]:
         groups: dict[tuple[str, Operator | None], list[WeightWithoutGradient]] = defaultdict(list)
         for weight in self.health.without_gradient:
             # A gradient that is only 0 may be so for these rows alone, or because there is nothing left to learn.
             says_little = behind_a_flat_layer or self.health.rows < FEWEST_ROWS or self.health.learning.last == 0
             explained = says_little and weight.reason in ("cut", "zero_input")
-            # A weight that training has moved did get a gradient, from rows that were not looked at.
-            moved = weight.name in self.first and not _at_most_decayed(self.first[weight.name], self.last[weight.name])
-            if not (explained or moved):
+            if not (explained or self._has_moved(weight.name) or weight.reason == "detached"):
                 groups[weight.reason, weight.cut_at].append(weight)
         for (reason, cut_at), weights in groups.items():
             names = [weight.name for weight in weights]
@@ -151,7 +163,7 @@ class Checkup:
             return f"{message}, though a gradient reaches the layer.", look
         if not cut_at:
             message += ": no gradient comes back from the loss to that layer's result."
-            return message, f"look for a detach(), a trip through NumPy or a result that is dropped{if_meant}{later}"
+            return message, f"look for a trip through NumPy, or a result that is dropped{if_meant}{later}"
         look = "see whether its axis has length 1" if cut_at.has("softmax") else "give the gradient a way past it"
         return f"{message}: it stops at {wording.operator(cut_at)}.", look + if_meant + later
 

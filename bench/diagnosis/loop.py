@@ -1,4 +1,8 @@
-"""Judges what was seen of the loop around a step. Each rule here must hold of any training."""
+"""Judges what was seen of the loop around a step. Each rule here must hold of any training.
+
+A pattern that may be meant, such as a gradient that is scaled by the batch size, is reported only if mending it in a
+further run helps. Where no mend can be judged, the harm must show by itself.
+"""
 
 import math
 from collections import Counter

@@ -7,8 +7,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, permutations
 
-import numpy as np
-
 from bench.diagnosis import deviations
 from bench.diagnosis.deviations import Deviation, Unpaired
 from bench.errors import UserError, nearest
@@ -227,12 +225,3 @@ def _candidates(own: Parameters, usual: Parameters, given: dict[str, str]) -> It
         if pairing.names not in seen:
             seen.append(pairing.names)
             yield pairing
-
-
-def told_apart(weights: Arrays) -> Arrays:
-    """The weights, with a small positive value of its own added to each element of every vector."""
-    rng = np.random.default_rng(0)
-    return {
-        name: (array + 0.1 * rng.random(array.shape)).astype(array.dtype) if array.ndim == 1 else array
-        for name, array in weights.items()
-    }

@@ -3,6 +3,9 @@
 A gap is the Euclidean norm of the difference between two tensors. They agree if the gap is under a floor, which has a
 relative and an absolute part and is set by the coarser of the two dtypes. They also agree if the gap is under a
 multiple of the baseline's rounding error. That error is measured only when a gap is over the floor.
+
+It is measured by moving the baseline's weights slightly each way, since rounding can tip a unit over a ReLU's edge,
+which float64 alone may not show.
 """
 
 from collections import defaultdict

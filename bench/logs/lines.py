@@ -10,10 +10,10 @@ from pathlib import Path
 
 from bench.encoding import encoding_of
 from bench.errors import UserError
+from bench.text import without_escapes
 
 LONGEST = 16_384
 _BLOCK = 1 << 18
-_ESCAPE = re.compile(r"\x1b(?:\[[0-9;?]{0,40}[A-Za-z]|\(B)|[\x00\x08]+")
 _PRINTED_ARRAY = re.compile(r"\r?\n(\[[^\s\]]{1,40}\])\r?\n<NDArray [^>\n]{1,40}>")
 _LONGEST_PRINTED_ARRAY = 100
 _OTHER_ARCHIVES = (b"PK\x03\x04", b"BZh9", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
@@ -33,7 +33,7 @@ class Lines:
     def __iter__(self) -> Iterator[tuple[int, str]]:
         number, rest = 1, ""
         for block in _arrays_drawn_up(self._blocks()):
-            *whole, rest = _ESCAPE.sub("", rest + block).replace("\xa0", " ").split("\n")
+            *whole, rest = without_escapes(rest + block).replace("\xa0", " ").split("\n")
             for line in whole:
                 if len(line) > LONGEST or "\r" in line:
                     for piece in _pieces(line):

@@ -69,6 +69,9 @@ class Reading:
     def notes(self) -> list[str]:
         """What was not read, or was read and left out."""
         notes = list(self.warnings)
+        terms = {quantity(series.name) for series in self.losses if not series.held_out}
+        if self.loss and len(terms) > 1 and not is_whole_loss(self.loss.name):
+            notes.append(f"The log has several losses and no total, and the final loss is {self.loss.name} alone.")
         if self.resets:
             notes.append(
                 f"NaN in {count(self.resets, 'summary line')} after finite batches was left out: "
@@ -98,10 +101,4 @@ class Reading:
         readings = count(sum(series.count for series in self.losses or self.series), "reading")
         if not self.losses:
             return f"No Inf or NaN in {readings}. The log has no loss."
-        healthy = f"No Inf or NaN in {readings} of loss."
-        if not (loss := self.loss):
-            return f"{healthy} The log has no training loss."
-        terms = {quantity(series.name) for series in self.losses if not series.held_out}
-        if len(terms) > 1 and not is_whole_loss(loss.name):
-            return f"{healthy} The log has several losses and no total, and the final loss is {loss.name} alone."
-        return healthy
+        return f"No Inf or NaN in {readings} of loss." + ("" if self.loss else " The log has no training loss.")

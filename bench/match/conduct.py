@@ -21,6 +21,7 @@ from bench.match.experiments.reproducers import Reproducers
 from bench.match.experiments.tracing import TracingChecks
 from bench.match.outcome import Outcome
 from bench.match.ports.audit import PortAudit
+from bench.match.prediction.audit import PredictionAudit
 from bench.match.preparing import Preparation
 from bench.match.processes import guarding
 from bench.match.processes.channel import Host, SlotLost
@@ -62,6 +63,7 @@ class Match:
         )
         self.groups: list[Group] = []
         self._to_explain: list[Run] = []
+        self._exports: dict[str, dict[str, bytes]] = {}
 
     def train(self) -> Outcome:
         try:
@@ -88,30 +90,11 @@ class Match:
         training_seconds = time.time() - record.started
         allowed = self.plan.workload.replay_seconds
         budget = Budget(max(120, 3 * training_seconds) if allowed is None else allowed)
-        tracing = TracingChecks(self.launcher, runs, training_seconds)
         try:
-            health = HealthCheck(self.launcher, runs, tracing, training_seconds)
-            audited = self._audit(runs, budget, tracing)
-            self.launcher.close(but_the_spare=True)
-            if not audited and all(run.sound or run.status == "unsupported" for run in runs):
-                self.groups.clear()  # Their weights are kept only for the audit, and for reproducing a fault.
-            shared: list[Finding] = []
-            with self._noting_errors("health check") as errors:
-                shared = health.findings(audited, budget)
-            record.health_not_checked = Reason(why=Why.OWN_ERROR, detail=errors[0]) if errors else health.not_checked
-            record.health_checked = health.was_made or (False if record.health_not_checked else None)
-            record.notes += health.notes
-            if health.learning:
-                record.learning = {key: loss for key, loss in asdict(health.learning).items() if loss is not None}
-            with self._noting_errors("profile"):
-                record.notes += profile(self.launcher, runs)
-            self.launcher.close()
-            with self._noting_errors("trial of the patches"):
-                patches.try_on(self.launcher, runs)
-            record.findings += self._diagnose(runs, budget, audited, tracing, shared) + shared
-            with self._noting_errors("search for reproducers"):
-                reproducers = Reproducers(self.launcher, runs, self._states(runs), budget)
-                record.findings = [reproducers.attached(each) for each in record.findings] if runs else record.findings
+            if not self.plan.workload.predict:
+                self._explain_training(runs, budget, training_seconds)
+            elif runs:
+                self._explain_predictions(runs, budget)
         finally:
             self.launcher.close()
         record.findings = failures.with_warnings(record.findings, self.launcher.logs, self.launcher.back_end)
@@ -119,6 +102,40 @@ class Match:
         record.notes += old_code.check(self.launcher, runs)
         record.notes += guarding.notes(self.plan, self.launcher.hosts[0].facts, self.launcher.reports)
         return self._outcome()
+
+    def _explain_predictions(self, runs: list[Run], budget: Budget) -> None:
+        audit = PredictionAudit(self.launcher, self._prepared, budget)
+        with self._noting_errors("audit") as errors:
+            self.record.findings += audit.judge(runs)
+            self._exports = audit.exports
+            self.record.notes += audit.notes
+        for run in runs if errors else ():
+            run.not_audited = Reason(why=Why.OWN_ERROR, detail=errors[0])
+
+    def _explain_training(self, runs: list[Run], budget: Budget, training_seconds: float) -> None:
+        record, tracing = self.record, TracingChecks(self.launcher, runs, training_seconds)
+        health = HealthCheck(self.launcher, runs, tracing, training_seconds)
+        audited = self._audit(runs, budget, tracing)
+        self.launcher.close(but_the_spare=True)
+        if not audited and all(run.sound or run.status == "unsupported" for run in runs):
+            self.groups.clear()  # Their weights are kept only for the audit, and for reproducing a fault.
+        shared: list[Finding] = []
+        with self._noting_errors("health check") as errors:
+            shared = health.findings(audited, budget)
+        record.health_not_checked = Reason(why=Why.OWN_ERROR, detail=errors[0]) if errors else health.not_checked
+        record.health_checked = health.was_made or (False if record.health_not_checked else None)
+        record.notes += health.notes
+        if health.learning:
+            record.learning = {key: loss for key, loss in asdict(health.learning).items() if loss is not None}
+        with self._noting_errors("profile"):
+            record.notes += profile(self.launcher, runs)
+        self.launcher.close()
+        with self._noting_errors("trial of the patches"):
+            patches.try_on(self.launcher, runs)
+        record.findings += self._diagnose(runs, budget, audited, tracing, shared) + shared
+        with self._noting_errors("search for reproducers"):
+            reproducers = Reproducers(self.launcher, runs, self._states(runs), budget)
+            record.findings = [reproducers.attached(each) for each in record.findings] if runs else record.findings
 
     @contextmanager
     def _noting_errors(self, stage: str) -> Iterator[list[str]]:
@@ -136,7 +153,7 @@ class Match:
         self.record.runs = [run.record() for run in self._to_explain] or self.record.runs
         self.record.seconds = time.time() - self.record.started
         inputs = frozenset(each for report in self.launcher.reports for each in report.inputs)
-        return Outcome(self.record, "\n".join(self.launcher.logs), inputs)
+        return Outcome(self.record, "\n".join(self.launcher.logs), inputs, exports=self._exports)
 
     def _fail_all(self, failure: Failure) -> None:
         if failure.origin == "machine":
@@ -156,7 +173,9 @@ class Match:
         problem = matching.mismatch(runs)
         if not (problem and self.launcher.back_end.can("set_up")):
             self._to_explain, self.record.unmatched = runs, problem
-            if baseline := _baseline(runs):
+            # Predictions are held against the model's Python, so only a run of that can be their baseline.
+            plain = [run for run in runs if run.spec.variant == self._prepared.workloads.variant]
+            if baseline := _baseline(plain[:1] if self.plan.workload.predict else runs):
                 baseline.agreement = "baseline"
             return
         failure = Failure("unsupported", f"matchbench could not match the runs: {problem}")

@@ -1,6 +1,6 @@
 """What comes back from a match."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bench.store.records import MatchRecord, Search
 
@@ -14,3 +14,5 @@ class Outcome:
     """The path and version of each of the user's files that they read. A file that changed is here twice."""
     search: Search | None = None
     """What `tune` found, if that was the work."""
+    exports: dict[str, dict[str, bytes]] = field(default_factory=dict)
+    """By variant and name: the files of each export that passed."""

@@ -1,7 +1,8 @@
 """Learns each piece of code that a match runs: the workload's, and any that a variant has of its own."""
 
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from bench.diagnosis import pairing
 from bench.diagnosis.deviations import Unpaired
@@ -10,10 +11,11 @@ from bench.match.own_data import OwnData
 from bench.match.ports import pairing as port_pairing
 from bench.match.ports.pairing import PairedPort
 from bench.match.ports.side_by_side import SideBySide
+from bench.match.prediction import exports
 from bench.match.processes.channel import Host, why_unusable
 from bench.match.processes.launcher import Launcher
 from bench.match.processes.ranks import Failed
-from bench.protocol.arrays import hash_weights
+from bench.protocol.arrays import hash_weights, told_apart
 from bench.protocol.evidence import Failure
 from bench.protocol.hello import Ability, BackEndInfo
 from bench.protocol.model_info import VariantInfo
@@ -26,6 +28,7 @@ from bench.suite import model_file
 from bench.suite.workload import Workload
 
 _OWN_DRAWS = "Each framework makes its own random draws in training, as for dropout, so the losses differ by chance."
+_FEWEST_ROWS_TO_PAIR = 4
 
 
 @dataclass
@@ -96,12 +99,23 @@ class Preparation:
         lacking = (back_end.lacks(ability) for back_end in back_ends for ability in needed if needed[ability])
         if reason := next(filter(None, [info.why_unsupported, *lacking]), None):
             self.failures[name] = Failure("unsupported", reason)
-        return spec.but(variant=variant.but(mode=info.mode), back_end=back_ends[0])
+        spec = spec.but(variant=variant.but(mode=info.mode), back_end=back_ends[0])
+        try:
+            return (
+                exports.exported(self._launcher, self.workloads, spec) if variant.is_exported and not reason else spec
+            )
+        except Failed as failed:
+            self.failures[name] = failed.failure
+            return spec
 
     def _back_end(self, name: str, host: Host) -> BackEndInfo:
         interpreter = self._plan.interpreter(name)
         if isinstance(found := host.back_end(interpreter), Failure):
-            hint = "" if interpreter.python else "; `python` can name an interpreter that has it"
+            hint = (
+                ""
+                if interpreter.python or self._variants[name].runtime
+                else "; `python` can name an interpreter that has it"
+            )
             raise Failed(Failure("unsupported", why_unusable(interpreter.python, found) + hint))
         return found
 
@@ -118,7 +132,10 @@ class Preparation:
         launcher = self._launcher
         failures: list[Failed] = []
         variants = {name: each for name, each in self._variants.items() if each.code == variant.code}
-        original = self.workloads.model_info.but(weights={}) if self._is_port(back_end) else None
+        original = None
+        if self._is_port(back_end):  # What its loss takes is known only from the original's training.
+            original = (self._original_in_training if self._plan.workload.predict else self.workloads).model_info
+            original = original.but(weights={})
         request = Prepare(workload, self._plan.seed, launcher.device, False, variants, original)
         while len(failures) < 2:
             try:
@@ -158,19 +175,35 @@ class Preparation:
         else:
             spec = self._learn(workload, plain, back_end)
         spec = spec.but(pairs=WeightPairs(is_port=self._is_port(back_end)))
+        pair, by_hand = self._ported if spec.pairs.is_port else self._paired, self._plan.variants[name].pairs or {}
         try:
-            return (self._ported if spec.pairs.is_port else self._paired)(spec, self._plan.variants[name].pairs or {})
+            if not spec.workload.predict:
+                return pair(self.workloads, spec, by_hand)
+            paired = pair(self._original_in_training, self._in_training(spec), by_hand)
+            info = spec.model_info.but(weights=paired.spec.model_info.weights)
+            return replace(paired, spec=spec.but(model_info=info, pairs=paired.spec.pairs))
         except UserError as error:
             raise Failed(Failure("error", str(error), phase="build", origin="data")) from None
         except Failed as failed:
             return _Code(spec.but(pairs=spec.pairs.but(why_unpaired=f"its layers could not be listed ({failed})")))
 
-    def _ported(self, spec: RunSpec, by_hand: dict[str, str]) -> _Code:
-        info, weights = spec.model_info, self.workloads.model_info.weights
-        if info.audit_limit or self.workloads.model_info.half:
+    @cached_property
+    def _original_in_training(self) -> RunSpec:
+        return self._in_training(self.workloads)
+
+    def _in_training(self, spec: RunSpec) -> RunSpec:
+        """Code that is to predict is paired by a step of training, which shows more of its layers."""
+        rows = None if spec.model_info.data.shapes_vary else max(spec.batch_size, _FEWEST_ROWS_TO_PAIR)
+        found = self._learn(spec.workload.but(predict=None, batch_size=rows), spec.variant, spec.back_end)
+        weights = found.model_info.weights | spec.model_info.weights
+        return found.but(model_info=found.model_info.but(weights=weights), pairs=spec.pairs)
+
+    def _ported(self, original: RunSpec, spec: RunSpec, by_hand: dict[str, str]) -> _Code:
+        info, weights = spec.model_info, original.model_info.weights
+        if info.audit_limit or original.model_info.half:
             return _Code(spec.but(pairs=spec.pairs.but(why_unpaired="one of the two computes in 16 bits")))
-        with closing(SideBySide(self._launcher, self.workloads, spec)) as both:
-            both.study(0, pairing.told_apart(weights) if self._moves_weights else weights)
+        with closing(SideBySide(self._launcher, original, spec)) as both:
+            both.study(0, told_apart(weights) if self._moves_weights else weights)
             port = port_pairing.pair(both, info.weights, by_hand)
         given = {
             name: each.astype(info.weights[name].dtype, copy=False)
@@ -179,16 +212,17 @@ class Preparation:
         rows, is_whole = port.rows(), given.keys() == info.weights.keys()
         pairs = spec.pairs.but(source_hash=hash_weights(weights) if is_whole else None)
         spec = spec.but(model_info=info.but(weights=info.weights | given), pairs=pairs)
-        notes = [port.summary(), "pairs.csv has the map.", *info.notes, *[_OWN_DRAWS] * info.has("draws")]
+        draws = info.has("draws") and not self._plan.workload.predict
+        notes = [port.summary(), "pairs.csv has the map.", *info.notes, *[_OWN_DRAWS] * draws]
         return _Code(spec, " ".join(notes), port=port, pairs=rows)
 
-    def _paired(self, spec: RunSpec, by_hand: dict[str, str]) -> _Code:
-        launcher, info, weights = self._launcher, spec.model_info, self.workloads.model_info.weights
+    def _paired(self, original: RunSpec, spec: RunSpec, by_hand: dict[str, str]) -> _Code:
+        launcher, info, weights = self._launcher, spec.model_info, original.model_info.weights
         # Layers that start alike, as all BatchNorms do, are told apart by weights that have been moved.
-        moved = pairing.told_apart(weights)
+        moved = told_apart(weights)
         is_set_up = spec.back_end.can("set_up")
         repeatable = {"no_draws": True, "same_draws": not is_set_up}
-        with launcher.start("pairing", self.workloads.but(**repeatable), exact_arithmetic=True)[0] as processes:
+        with launcher.start("pairing", original.but(**repeatable), exact_arithmetic=True)[0] as processes:
             usual = processes.ask(Record(0, moved, "forward", detail="quantiles"))
         with launcher.start("pairing", spec.but(**repeatable), exact_arithmetic=True)[0] as processes:
 

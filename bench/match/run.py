@@ -16,7 +16,7 @@ from bench.protocol.patch import Patch
 from bench.protocol.requests import Finish, GetWeights, ReadStep, Train, Validate
 from bench.protocol.spec import RunSpec
 from bench.store.reasons import Reason
-from bench.store.records import Agreement, Pair, ProfileRow, RunRecord, Status, TraceEvent, Turn
+from bench.store.records import Agreement, Pair, Prediction, ProfileRow, Quality, RunRecord, Status, TraceEvent, Turn
 
 _LEAST_SECONDS_TO_VALIDATE = 10.0
 # What follows more than this share of the steps, as a teacher's prediction does, is part of the training.
@@ -67,6 +67,9 @@ class Run:
     pairs: list[Pair] | None = None
     profile: list[ProfileRow] | None = None
     trace: list[TraceEvent] | None = None
+    load_seconds: float | None = None
+    latencies: list[float] = field(default_factory=list)
+    quality: Quality | None = None
 
     @property
     def variant_info(self) -> VariantInfo:
@@ -94,6 +97,7 @@ class Run:
             self.failure = failed.failure
         else:
             self.weights_hash, self.setup_seconds = started.weights_hash or None, started.seconds
+            self.load_seconds = started.seconds
             weights, pairs = self.spec.model_info.weights, self.spec.pairs
             if (pairs.names or pairs.source_hash) and self.weights_hash == hash_weights(weights):
                 self.weights_hash = pairs.source_hash or hash_weights(renamed(weights, pairs.names))
@@ -136,6 +140,7 @@ class Run:
             self.setup_seconds += progress.seconds
         if group is not None and self.sound:
             self.turns.append(Turn(group, first + lead_in, steps - lead_in, progress.seconds))
+            self.latencies += progress.latencies
             if lead_in:
                 self.lead_ins.append(Turn(group, first, lead_in, progress.lead_in_seconds))
             if progress.data_seconds is not None:
@@ -183,7 +188,7 @@ class Run:
 
     def _data_wait(self) -> float | None:
         info = self.spec.model_info
-        if self.turns and info.data.loader_seconds:
+        if self.turns and info.data.loader_seconds and not self.spec.workload.predict:
             # A model file's loader is read beforehand, so the wait is worked out from its speed.
             loading = info.data.loader_seconds * self.spec.batch_size / self.spec.variant.workers
             step = statistics.median(turn.seconds / turn.steps for turn in self.turns)
@@ -191,6 +196,17 @@ class Run:
         if self.data_seconds is None or not self.turns:
             return None
         return self.data_seconds / (self.data_seconds + sum(turn.seconds for turn in self.turns + self.lead_ins))
+
+    def _prediction(self) -> Prediction | None:
+        if not (self.spec.workload.predict and self.losses) or self.setup_seconds is None or self.load_seconds is None:
+            return None
+        return Prediction(
+            calls=self.step,
+            latencies_ms=[round(1000 * seconds, 4) for seconds in self.latencies],
+            load_seconds=self.load_seconds,
+            first_call_seconds=self.setup_seconds - self.load_seconds,
+            quality=self.quality,
+        )
 
     def record(self) -> RunRecord:
         failure, conditions, finished = self.failure, self.conditions, self.finished
@@ -201,7 +217,7 @@ class Run:
             agreement=self.agreement,
             emulated=self.spec.emulated,
             batch_size=self.spec.batch_size,
-            losses=self.losses,
+            losses=[] if self.spec.workload.predict else self.losses,
             turns=self.turns,
             lead_ins=self.lead_ins,
             skipped=self.skipped,
@@ -235,4 +251,5 @@ class Run:
             pairs=self.pairs,
             profile=self.profile,
             trace=self.trace,
+            prediction=self._prediction(),
         )

@@ -1,4 +1,8 @@
-"""Trains a group of runs side by side: warm-up, then turns in random order, then whatever is left."""
+"""Trains a group of runs side by side: warm-up, then turns in random order, then whatever is left.
+
+A run is stopped with SIGSTOP between its turns. Batches are staged, hashed and checked outside the timed region. If the
+runs do not fit on the device together, each takes turns with the baseline alone.
+"""
 
 import os
 import random
@@ -63,6 +67,8 @@ class Group:
         }
         """For the audit: the weights before some steps, for each set of runs that can be given one another's."""
         self._random = random.Random()
+        # One prediction leaves nothing to the next, so a run that is not being timed need not go on.
+        self._predicts = launcher.plan.workload.predict
 
     def play(self) -> None:
         # The process launched first tends to run a little slower, so the launch order is random too.
@@ -79,10 +85,11 @@ class Group:
         self._take_turns(warm_up)
         if self._in_order:
             self._keep_state(self._timed_end, due=True)
-        for run in self.runs:
+        for run in self.runs if not self._predicts else ():
             self._train_alone(run)
             if run.training:
                 run.train(1, keep=self._launcher.plan.workload.audit)
+        for run in self.runs:
             run.finish()
 
     def _train_all_at_once(self) -> None:
@@ -123,6 +130,8 @@ class Group:
             turn_steps(timed, min(paces), TURN_SECONDS[self.runs[0].spec.device.kind]),
             turn_steps(timed, max(paces), _LONGEST_TURN_SECONDS),
         )
+        if self._predicts:  # A percentile needs every call that it can get, and a lead-in's does not count.
+            size = max(1, timed // WANTED_TURNS)
         later = [] if self._in_order else [self.steps // 2, self.steps - 2 * (size + lead_in + 1)]
         for steps in turn_lengths(left, size, lead_in, self._random):
             if left <= 0 or not (runs := self._timed()):

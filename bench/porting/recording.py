@@ -3,12 +3,12 @@
 import math
 from pathlib import Path
 
-from bench.diagnosis.pairing import told_apart
 from bench.errors import UserError
 from bench.match.ports import side_by_side
 from bench.match.processes.ranks import Failed, RunProcesses
 from bench.porting.preparing import only_workload, prepared
 from bench.protocol import reference
+from bench.protocol.arrays import told_apart
 from bench.protocol.reference import Reference
 from bench.protocol.requests import Demonstrate, GetWeights, ReadBatches, ShowUpdates, Train
 from bench.store.files import check_new, new_file

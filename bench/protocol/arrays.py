@@ -40,3 +40,12 @@ def norm(array: Array) -> float:
 def rows_vary(rows: Array) -> bool:
     """A single row is given the benefit of the doubt."""
     return bool(rows.ndim) and (len(rows) == 1 or bool((rows != rows[0]).any()))
+
+
+def told_apart(weights: Arrays) -> Arrays:
+    """The weights, with a small positive value of its own added to each element of every vector."""
+    rng = np.random.default_rng(0)
+    return {
+        name: (array + 0.1 * rng.random(array.shape)).astype(array.dtype) if array.ndim == 1 else array
+        for name, array in weights.items()
+    }

@@ -46,6 +46,8 @@ class Facts:
     """How long the iterator took for a row."""
     loader_prefetches: bool = False
     """Whether it works while the training does."""
+    draws_at_random: bool = False
+    """A row is another each time it is read, as with a random crop."""
     exhausted: bool = False
     """The iterator's next epoch gave no batches."""
     fractional: list[str] = field(default_factory=list)
@@ -79,6 +81,8 @@ class Dataset:
     train: Split
     test: Split | None
     facts: Facts
+    redrawn: Split | None = None
+    """If the rows draw at random: all the training rows, read once for each epoch of the run."""
 
     @classmethod
     def open(cls, folder: Path) -> Dataset:

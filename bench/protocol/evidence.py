@@ -110,6 +110,8 @@ class Progress(Message):
     seconds: float = 0.0
     """The time of the steps after the lead-in."""
     lead_in_seconds: float = 0.0
+    latencies: list[float] = field(default_factory=list)
+    """For predictions: the seconds of each call after the lead-in."""
     skipped: list[int] = field(default_factory=list)
     loss_scale: float | None = None
     incident: Incident | None = None

@@ -16,9 +16,10 @@ FEWEST_ROWS = 16
 @dataclass(frozen=True)
 class WeightWithoutGradient(Message):
     name: str
-    reason: Literal["unused", "cut", "zero_input", "unregistered"]
-    """unused: no operator takes the weight. cut: no gradient reaches its layer. zero_input: a gradient reaches the
-    layer, but this weight's gradient is zero. unregistered: it gets a gradient, but the model does not list it."""
+    reason: Literal["unused", "cut", "detached", "zero_input", "unregistered"]
+    """unused: no operator takes the weight. cut: no gradient reaches its layer. detached: an operator that is there
+    to stop gradients cuts it off while other weights train, which may well be meant. zero_input: a gradient reaches
+    the layer, but this weight's gradient is zero. unregistered: it gets a gradient, but the model does not list it."""
     cut_at: Operator | None = None
     """The operator that is handed a gradient and passes none back, if there is one."""
 

@@ -26,6 +26,7 @@ ModelTrait = Literal[
     "scales_loss",  # It turns AMP on by itself.
     "several_losses",  # Several optimizers each have a loss, as in a GAN, so their sum need not fall.
     "traceable",  # The user's Python is traced once into a graph, which can freeze what changes from call to call.
+    "untrained",  # It is to predict, and matchbench had to draw some of its weights.
 ]
 
 
@@ -49,6 +50,7 @@ class DataInfo(Message):
     loader_seconds: float | None = None
     """For a model file with a loader: how long that takes for a row."""
     loader_prefetches: bool = False
+    held_out_rows: int = 0
 
 
 @dataclass(frozen=True)

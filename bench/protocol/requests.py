@@ -17,6 +17,7 @@ from bench.protocol.model_info import ModelInfo, ModelTrait
 from bench.protocol.operators import Operator
 from bench.protocol.patch import Patch
 from bench.protocol.ports import Demonstration, LayerComparison, OptimizerState, ShownUpdate
+from bench.protocol.prediction import CALIBRATION_ROWS, Export, FaultyOperator, RowScores, Scoring
 from bench.protocol.program import Program
 from bench.protocol.recorded_step import RecordedStep
 from bench.protocol.spec import Device, RunSpec
@@ -29,6 +30,11 @@ Route = Literal["python", "graph", "fresh_graph"]
 """A step is unrolled through the model's Python, through the graphs that the run has traced, or through new ones."""
 Until = Literal["forward", "loss", "backward", "predict", "predicted_loss"]
 """How much of a step to record. The last two are in prediction mode."""
+PredictionRoute = Literal["variant", "graph", "float64", "fresh_process"]
+"""A prediction is made as the variant does, through its graph one operator at a time, or through its Python in float64.
+
+The last is for an export: by its own loader, in a process that has nothing of matchbench.
+"""
 
 
 class Request(Message, Generic[Reply]):
@@ -384,3 +390,47 @@ class ReadBatches(Request[List[Tuple[List[Array], List[Array]]]]):
     """The inputs and the labels of the first steps, as the model gets them. Integers keep their types."""
 
     steps: int
+
+
+@dataclass(frozen=True)
+class Predict(Request[Optional[Arrays]]):
+    """Return the outputs for a step's batch, or None if the run has no such route. The rest are for prediction too."""
+
+    step: int
+    route: PredictionRoute = "variant"
+    rows: int | None = None
+    """Use batches of this size in place of the workload's. They take the rows in the same order."""
+
+
+@dataclass(frozen=True)
+class ChooseScoring(Request[Optional[Scoring]]):
+    """Say how the model's first output can be held against the labels, if it can."""
+
+
+@dataclass(frozen=True)
+class ScoreRows(Request[RowScores]):
+    """Score some batches. The held-out rows come in a random order, so that any first part of them is a sample."""
+
+    scoring: Scoring
+    held_out: bool
+    first_batch: int
+    batches: int
+
+
+@dataclass(frozen=True)
+class MakeExport(Request[Export]):
+    """For a run of the plain model: convert it as this variant asks."""
+
+    variant: VariantSpec
+    calibration_rows: int = CALIBRATION_ROWS
+    is_a_trial: bool = False
+    """The match removes the export afterwards, so no other run may come to rely on it."""
+
+
+@dataclass(frozen=True)
+class FindFaultyOperator(Request[Optional[FaultyOperator]]):
+    """For a run of the plain model: the first operator that makes a NaN, or that is wrong when exported by itself."""
+
+    fault: Literal["nan", "onnx"]
+    step: int
+    rows: int | None = None

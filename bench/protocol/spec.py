@@ -10,6 +10,7 @@ from bench.protocol.message import Message
 from bench.protocol.model_info import ModelInfo
 from bench.protocol.operators import Clip, Operator
 from bench.protocol.patch import Patch
+from bench.protocol.prediction import Export
 from bench.protocol.workload import VariantSpec, WorkloadSpec
 
 _CHOOSE_LIBRARIES = ("PYTHON", "LD_")
@@ -96,10 +97,17 @@ class RunSpec(Message):
     """It is made only in a run that is observed."""
     patch: Patch | None = None
     """Run the script with this applied."""
+    export: Export | None = None
+    """Predict from these files."""
 
     @property
     def half(self) -> bool:
         return self.variant.half or (self.model_info.half and not self.no_casts)
+
+    @property
+    def is_lossy(self) -> bool:
+        """Whether the variant rounds so coarsely that its predictions are judged by their quality alone."""
+        return bool(self.variant.half or self.variant.int8)
 
     @property
     def emulated(self) -> bool:

@@ -8,6 +8,8 @@ from typing import Any, Literal
 from bench.protocol.message import Message
 
 DEFAULT_STEPS = 200
+# With five seeds, that times enough calls for a 99th percentile.
+DEFAULT_PREDICTIONS = 300
 DEFAULT_BATCH_SIZE = 32
 MAX_STEPS = 10_000_000
 CLIPS = ("clip_gradient", "clip_global_norm")
@@ -109,6 +111,7 @@ class WorkloadSpec(Message):
     shuffle: bool
     validation: float | None
     script: ScriptSpec | None = None
+    predict: bool | None = None
 
     @property
     def warms_up(self) -> bool:
@@ -130,6 +133,9 @@ class VariantSpec(Message):
     python: str | None = None
     parts: dict[str, str] | None = None
     loader_workers: int | None = None
+    runtime: str | None = None
+    int8: bool | None = None
+    fp32_layers: tuple[str, ...] | None = None
     as_written: bool = False
     """A script is left as it is. `mode` is then the mode that it was seen to train in."""
     code: str = ""
@@ -141,6 +147,11 @@ class VariantSpec(Message):
     def half(self) -> bool:
         """Whether any of it computes in 16 bits."""
         return self.amp or self.dtype == "float16"
+
+    @property
+    def is_exported(self) -> bool:
+        """Whether it predicts from files that are made from the model, and not with the model's own code."""
+        return bool(self.runtime or self.int8)
 
     @property
     def bfloat16(self) -> bool:

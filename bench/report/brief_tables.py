@@ -11,7 +11,7 @@ from bench.analysis.sweeps import SweepChoice, SweepPoint
 from bench.analysis.workload import VariantResult
 from bench.report import formats
 from bench.report.formats import NOTHING
-from bench.report.words import conditions
+from bench.report.words import checks, conditions
 
 SPEEDUP = "speed-up (95%)"
 TEXT_HEADINGS = ("variant", SPEEDUP, "measured", "checks", *Check)
@@ -71,10 +71,12 @@ def _row(assessment: Assessment, variant: VariantResult) -> dict[str, Cell]:
         "samples/s": Cell(formats.throughput(variant.throughput)),
         SPEEDUP: Cell(f"{speedup} WRONG", True) if is_wrong and speedup != NOTHING else Cell(speedup),
         "measured": Cell(conditions.of(variant) or NOTHING),
+        **_latencies(variant.latencies_ms),
         "data wait": Cell(formats.percent(variant.data_wait if workload.reference else None, 1)),
         "samples/s with it": Cell(formats.throughput(variant.end_to_end_throughput if loader_matters else None)),
         "final loss": Cell(formats.measured(loss) + counted),
         "accuracy": Cell(formats.percent(accuracy, 1)),
+        "kept": Cell(formats.percent(variant.quality.kept if variant.quality else None, 1), variant.is_degraded),
         "val. loss": Cell(formats.number(val_loss if accuracy is None else None)),
         "validation": Cell(formats.named(other_score, 4) or NOTHING),
         "NaN": Cell(nans, bool(variant.nan_runs)),
@@ -82,10 +84,14 @@ def _row(assessment: Assessment, variant: VariantResult) -> dict[str, Cell]:
     }
 
 
+def _latencies(by_percentile: dict[int, float]) -> dict[str, Cell]:
+    return {f"p{each}, ms": Cell(formats.measured(by_percentile.get(each), digits=3)) for each in (50, 99)}
+
+
 def _agreement(variant: VariantResult, needs_a_mark: bool) -> Cell:
     """A wrong variant is marked here if it has no speed-up to carry the mark."""
     failures = Counter(run.status for run in variant.all_runs if run.status not in ("ok", "nonfinite"))
-    words = [variant.agreement] if variant.completed else []
+    words = [checks.agreement(variant)] if variant.completed else []
     words += ["WRONG"] if needs_a_mark else []
     words += [f"{number} {status}" for status, number in failures.items()]
     return Cell(", ".join(words), variant.wrong or variant.agreement == "differs" or bool(variant.failed_runs))
@@ -96,6 +102,7 @@ def _point(sweep: SweepChoice, point: SweepPoint) -> dict[str, Cell]:
         sweep.key: Cell(str(point.value)),
         "variant": Cell("out of memory", True) if point.out_of_memory else Cell(point.variant or "none"),
         "samples/s": Cell(formats.throughput(point.throughput)),
+        **_latencies(point.latencies_ms),
         memory_heading(sweep): Cell(formats.STYLES["whole"](point.memory_mb)),
         "final loss": Cell(formats.number(point.final_loss)),
     }

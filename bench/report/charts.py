@@ -3,29 +3,36 @@
 A chart is `{xLabel, yLabel, lines}`, with these options:
 
 - `log`, `fromZero`: how the y axis is scaled. A logarithmic axis has a place for 0 below its least power of ten.
+- `inOrder`: a line joins its points in the order given, which need not be that of x.
 - `time`: x is in seconds since 1970.
 - `xTicks`: the x values to label. With `xLog`, they are placed by their logarithms.
-- `markLabel`: what a mark means. Marks lie along the top, or with `marksAtZero` along the bottom.
+- `markLabel`: what a mark means. `firstGroup`: the seed that is shown at first.
 
 A line is `{name, x, y}`, where `y` holds null for a gap, with these options:
 
 - `stride` and `steps`, in place of `x`: each value is the mean of `stride` steps, and there are `steps` in all.
 - `group`: the seed. `notes`: words for each point. `points`: draw every point. `emulated`: label the line so.
+- `shown`: each value as the page's table gives it.
 - `marks`: the x values to flag as bad. `guide`: it is no measurement, and is drawn in grey.
 """
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.analysis.sweeps import KEYS, SweepChoice
+from bench.analysis.intervals import Estimate
+from bench.analysis.sweeps import KEYS, Rival, SweepChoice
 from bench.analysis.workload import WorkloadResult
+from bench.report import formats
 from bench.report.brief_tables import memory_heading
 
 Chart = dict[str, Any]
+_Figure = Estimate | float | None
 _POINTS_ON_A_PAGE = 400_000
 
 
@@ -86,7 +93,10 @@ def loss_curves(workload: WorkloadResult, most_points: int) -> Chart | None:
         for (seed, run), curve in zip(runs, _thinned([run.losses for _, run in runs], most_points), strict=True)
     ]
     labels = {"xLabel": "step", "yLabel": "loss", "markLabel": "first non-finite step"}
-    return {**labels, "log": suits_log_scale(lines), "lines": lines} if lines else None
+    if not lines:
+        return None
+    first = next((line for line in lines if "marks" in line), lines[0])["group"]
+    return {**labels, "firstGroup": first, "log": suits_log_scale(lines), "lines": lines}
 
 
 def scaling(workload: WorkloadResult) -> Chart | None:
@@ -107,28 +117,55 @@ def scaling(workload: WorkloadResult) -> Chart | None:
     return {**labels, "xTicks": counts, "fromZero": True, "lines": [*lines.values(), ideal]}
 
 
-def of_sweep(sweep: SweepChoice) -> list[Chart]:
-    """Throughput and memory against the swept value. Each point is that of the variant recommended there."""
+def figures(values: Sequence[_Figure], show: Callable[[_Figure], str]) -> dict[str, Any]:
+    """A line's values, with their texts."""
+    heights = [drawable(each.value if isinstance(each, Estimate) else each) for each in values]
+    return {"y": heights, "shown": list(map(show, values))}
+
+
+def of_sweep(sweep: SweepChoice) -> dict[str, Chart]:
+    """The charts by their titles. Each has a line for each variant, with a gap wherever it was ruled out."""
     values = [point.value for point in sweep.points]
-    measures = {
-        "samples/s": [point.throughput.value if point.throughput else None for point in sweep.points],
-        memory_heading(sweep): [point.memory_mb for point in sweep.points],
-    }
-    line = {
-        "name": "the best variant at each value",
-        "x": values,
-        "notes": [point.variant or "" for point in sweep.points],
-        "marks": [point.value for point in sweep.points if point.out_of_memory],
-        "points": True,
-    }
+    names = dict.fromkeys(each.name for point in sweep.points for each in point.workload.variants)
     axes = {"xLabel": KEYS[sweep.key], "xTicks": values, "xLog": True, "fromZero": True, "markLabel": "out of memory"}
-    return [
+    measures: dict[str, tuple[str, Callable[[Rival], _Figure], str]] = {
+        "Throughput": ("samples/s", lambda each: each.throughput, "throughput"),
+        "Memory": (memory_heading(sweep), lambda each: each.memory_mb, "whole"),
+        "Final loss": ("final loss", lambda each: each.final_loss, "number"),
+    }
+    found = {}
+    for title, (label, measure, style) in measures.items():
+        lines = []
+        for name in names:
+            measured = [measure(point.rivals[name]) if name in point.rivals else None for point in sweep.points]
+            marks = [point.value for point in sweep.points if name in point.too_large_for]
+            if any(measured):
+                lines.append({"name": name, "x": values, "marks": marks, "points": True})
+                lines[-1] |= figures(measured, formats.STYLES[style])
+        if lines:
+            found[title] = {**axes, "yLabel": label, "lines": lines}
+    curve = _latency_against_throughput(sweep)
+    return found | ({"Latency against throughput": curve} if curve else {})
+
+
+def _latency_against_throughput(sweep: SweepChoice) -> Chart | None:
+    """A point for each swept value. It shows the highest percentile that every point has."""
+    timed = defaultdict(list)
+    for point in sweep.points:
+        for name, rival in point.rivals.items():
+            timed[name].append((point.value, rival))
+    percentile = min((max(each.latencies_ms, default=0) for line in timed.values() for _, each in line), default=0)
+    if not percentile:
+        return None
+    lines = [
         {
-            **axes,
-            "yLabel": label,
-            "marksAtZero": label == "samples/s",
-            "lines": [{**line, "y": list(map(drawable, figures))}],
+            "name": name,
+            "x": [float(f"{each.throughput.value:.3g}") if each.throughput else 0 for _, each in line],
+            "notes": [f"{name}, {KEYS[sweep.key]} {value}" for value, _ in line],
+            "points": True,
+            **figures([each.latencies_ms[percentile] for _, each in line], partial(formats.measured, digits=3)),
         }
-        for label, figures in measures.items()
-        if any(figures)
+        for name, line in timed.items()
     ]
+    labels = {"xLabel": "samples/s", "yLabel": f"{percentile}th percentile, ms"}
+    return {**labels, "inOrder": True, "log": suits_log_scale(lines), "fromZero": True, "lines": lines}

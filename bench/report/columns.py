@@ -7,15 +7,16 @@ end of its list, since programs may count on the released order.
 from pathlib import Path
 from typing import NamedTuple
 
-from bench.analysis import intervals
+from bench.analysis import intervals, latency
 from bench.analysis.assessment import Assessment
 from bench.analysis.checks import CheckResult
+from bench.analysis.intervals import Estimate
 from bench.analysis.profiles import Profile
 from bench.analysis.tables import Column, OnPage, bounds
 from bench.analysis.workload import VariantResult, WorkloadResult, device_of, final_loss
 from bench.protocol.node import PHASES
-from bench.report import formats
-from bench.report.words import conditions, findings, notices
+from bench.report import exports, formats
+from bench.report.words import checks, conditions, findings, notices
 from bench.store import records
 from bench.store.records import Finding, MatchRecord, Pair, RunRecord, Slot
 
@@ -75,6 +76,21 @@ def _earliest_bad_step(row: SummaryRow) -> int | None:
     return min((run.first_bad_step for run in row.variant.runs if run.first_bad_step is not None), default=None)
 
 
+def _latency(percentile: int) -> Column[SummaryRow]:
+    return Column(
+        f"latency_p{percentile}_ms",
+        f"For prediction: the time within which {percentile}% of the calls end, under `conditions`. It takes "
+        f"{latency.calls_needed(percentile):,} timed calls",
+        lambda r: r.variant.latencies_ms.get(percentile),
+        page=OnPage("latency", f"{percentile}% within, ms", "throughput"),
+    )
+
+
+def _quality(row: SummaryRow) -> Estimate | None:
+    found = row.variant.quality
+    return Estimate(found.kept, found.low, found.high) if found else None
+
+
 SUMMARY: list[Column[SummaryRow]] = [
     Column("workload", "The workload's name, with its values of any swept keys", lambda r: r.workload.name),
     Column("variant", "The variant's name", lambda r: r.variant.name),
@@ -89,7 +105,7 @@ SUMMARY: list[Column[SummaryRow]] = [
     Column("runs", "How many of its seeds have a record", lambda r: len(r.variant.runs)),
     Column(
         "throughput",
-        "Training samples a second on `device`, under `conditions`. Only a script that was run alone counts its loader",
+        "Samples a second on `device`, under `conditions`. Only a script that was run alone counts its loader",
         lambda r: r.variant.throughput,
         page=OnPage("speed", "samples/s", "throughput", interval=True),
     ),
@@ -178,13 +194,11 @@ SUMMARY: list[Column[SummaryRow]] = [
             needed=lambda r: r.variant.failed_runs,
         ),
     ),
-    Column(
-        "agreement", "The worst [agreement](#agreement) over the seeds that were audited", lambda r: r.variant.agreement
-    ),
+    Column("agreement", "The worst `agreement` over the seeds that were audited", lambda r: r.variant.agreement),
     Column(
         None,
         "",
-        lambda r: r.variant.agreement if r.variant.completed else r.variant.runs[0].status,
+        lambda r: checks.agreement(r.variant) if r.variant.completed else r.variant.runs[0].status,
         page=OnPage("agreement", "agreement", "text", alarming=lambda r: r.variant.agreement == "differs", leads=True),
     ),
     Column(
@@ -229,7 +243,7 @@ SUMMARY: list[Column[SummaryRow]] = [
         "setup_seconds",
         "The median time of tracing or binding, with the first step",
         lambda r: r.variant.median("setup_seconds"),
-        page=OnPage("speed", "setup, s", "rough"),
+        page=OnPage("speed", "setup, s", "rough", needed=lambda r: not r.workload.entry.predicts),
     ),
     Column(
         "payback_steps",
@@ -273,7 +287,7 @@ SUMMARY: list[Column[SummaryRow]] = [
         lambda r: r.variant.end_to_end_throughput,
         page=OnPage("speed", "samples/s, end to end", "throughput"),
     ),
-    Column("state", "[What its checks come to](checks.md#standing)", lambda r: r.assessment.state(r.variant)),
+    Column("state", "[What its checks come to](results.md#gates)", lambda r: r.assessment.state(r.variant)),
     Column(
         "val_scores",
         "Every validation score that a script worked out for itself, as a mean over the seeds",
@@ -292,12 +306,37 @@ SUMMARY: list[Column[SummaryRow]] = [
         lambda r: r.variant.in_slot.throughput,
     ),
     Column("slot_speedup", "The speed-up in a slot, which they use too", lambda r: r.variant.in_slot.speedup),
+    *map(_latency, latency.PERCENTILES),
+    Column(
+        "load_seconds",
+        "For prediction: the median time to build or load the model, after its framework has been imported",
+        lambda r: r.variant.median("load_seconds"),
+        page=OnPage("latency", "loading, s", "rough"),
+    ),
+    Column(
+        "first_call_seconds",
+        "For prediction: the median time of the first call, with any tracing or binding",
+        lambda r: r.variant.median("first_call_seconds"),
+        page=OnPage("latency", "first call, s", "rough"),
+    ),
+    Column(
+        "quality",
+        "For prediction in int8 or half precision: the share of float32's score that it keeps, on the held-out rows",
+        _quality,
+        page=OnPage("loss", "quality kept", "fine_percent", interval=True, alarming=lambda r: r.variant.is_degraded),
+    ),
+    *bounds("quality", _quality),
+    Column(
+        "export",
+        "The folder, within the result, of its exported model, if that passed",
+        lambda r: exports.folders(r.assessment).get(r.variant.name),
+    ),
 ]
 
 CHECKS: list[Column[CheckRow]] = [
     Column("workload", "The workload's name", lambda r: r.workload),
     Column("variant", "The variant's name", lambda r: r.variant),
-    Column("check", "One of the [checks](checks.md)", lambda r: r.result.check.value),
+    Column("check", "One of the [checks](results.md#gates)", lambda r: r.result.check.value),
     Column("outcome", "`passed`, `failed` or `unknown`", lambda r: r.result.outcome),
     Column("reason", "What the outcome rests on, in words", lambda r: r.reason),
 ]
@@ -306,9 +345,17 @@ RUNS: list[Column[RunRow]] = [
     Column("workload", "The workload's name", lambda r: r.match.workload),
     Column("variant", "The variant's name", lambda r: r.run.variant),
     Column("seed", "The seed of its match", lambda r: r.match.seed),
-    Column("status", "[How it ended](#status)", lambda r: r.run.status),
-    Column("agreement", "[What the audit found](#agreement)", lambda r: r.run.agreement),
-    Column("steps", "How many steps it took", lambda r: len(r.run.losses)),
+    Column(
+        "status",
+        "`ok`, `nonfinite`, `error`, `crashed`, `timeout`, `out_of_memory` or `unsupported`",
+        lambda r: r.run.status,
+    ),
+    Column(
+        "agreement",
+        "`baseline`, [`identical`, `close`, `differs`](method.md#the-audit) or `unchecked`",
+        lambda r: r.run.agreement,
+    ),
+    Column("steps", "How many steps it took", lambda r: r.run.steps),
     Column("throughput", "Training samples a second in its slot, without data loading", lambda r: r.throughput),
     Column(
         "final_loss", "The mean loss over the last tenth of the steps, if it stayed finite", lambda r: final_loss(r.run)

@@ -37,6 +37,7 @@ def write(comparison: Comparison, out: Path) -> None:
     old, new = (links.to_page(side.path / "report.html", out) for side in (comparison.old, comparison.new))
     context = {"comparison": comparison, "rows": rows, "styles": variants, "old_page": old, "new_page": new}
     write_page("compare.html", out / "compare.html", words=words, changes=changes, **context)
+    links.refresh_related(comparison.new.path)
 
 
 def _cells(change: Change) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from bench.analysis.checks import ON_REQUEST
-from bench.report import patches, result_page, summary, traces
+from bench.report import exports, patches, result_page, summary, traces
 from bench.report.outline import Outline
 from bench.report.result import Result
 from bench.report.spreadsheet import write_csv
@@ -30,6 +30,7 @@ def rebuild(path: Path, asked: Collection[str] = (), threshold: float | None = N
     for workload in result.workloads:
         traces.write(workload, result.path)
     patches.write(result.assessments, result.path)
+    exports.withdraw(result.assessments, result.path)
     outline = Outline(result)
     result_page.write(outline, result.path / "report.html")
     summary.write(outline, result.path / "summary.md")

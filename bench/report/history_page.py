@@ -9,9 +9,10 @@ from typing import Any
 
 from bench.analysis.changes import Measure
 from bench.analysis.history import Event, History, TrendPoint
+from bench.analysis.intervals import Estimate
 from bench.analysis.tables import spread, table
 from bench.report import formats, links
-from bench.report.charts import Chart, drawable
+from bench.report.charts import Chart, figures
 from bench.report.pages import write_page
 from bench.report.spreadsheet import write_csv
 from bench.report.styles import styles
@@ -51,6 +52,8 @@ def write(history: History) -> None:
         standing=standing.of,
         gated=any(standing.of(each.path) or (each.path / "compare.html").is_file() for each in history.results),
     )
+    for result in history.results:
+        links.refresh_related(result.path)
 
 
 def _figures(point: TrendPoint) -> dict[str, float | None]:
@@ -114,7 +117,7 @@ def _charts(history: History, events: _EventsAt) -> dict[str, dict[str, Chart]]:
 
 
 def _line(trend: list[TrendPoint], measure: Measure, events: _EventsAt) -> dict[str, list[Any]]:
-    values: dict[float, float | None] = {}
+    values: dict[float, Estimate | float | None] = {}
     marks = []
     for point in trend:
         time, began = round(point.result.created.timestamp(), 3), events.get(point.key, [])
@@ -122,6 +125,6 @@ def _line(trend: list[TrendPoint], measure: Measure, events: _EventsAt) -> dict[
             values.setdefault((next(reversed(values)) + time) / 2, None)
         if any(event.change and event.change.measure is measure for event in began):
             marks.append(time)
-        speedup = point.variant.speedup.value if point.variant.speedup else None
-        values[time] = drawable(speedup if measure is Measure.SPEEDUP else _figures(point)["throughput"])
-    return {"x": list(values), "y": list(values.values()), "marks": marks}
+        values[time] = point.variant.speedup if measure is Measure.SPEEDUP else _figures(point)["throughput"]
+    show = formats.ratio if measure is Measure.SPEEDUP else formats.throughput
+    return {"x": list(values), **figures(list(values.values()), show), "marks": marks}

@@ -24,6 +24,8 @@ class Cell(NamedTuple):
     text: str
     look: str
     """Classes of the style sheet."""
+    sorts_by: float | str | None = None
+    """None for a text, which sorts by itself, and "" for a figure that was not measured."""
     interval: str = ""
     bar: Bar | None = None
 
@@ -88,7 +90,7 @@ def _cell(page: OnPage[SummaryRow], row: SummaryRow, found: Any) -> Cell:
         text = f"{value} of {total}" if (total := page.out_of(row)) else formats.NOTHING
     interval = formats.interval(found, page.style) if page.interval and found and found.low != found.high else ""
     bar = _bar(found, page.bar_up_to(row)) if page.bar_up_to and found else None
-    return Cell(page.heading, text, f"{alignment(page)} {look}".strip(), interval, bar)
+    return Cell(page.heading, text, f"{alignment(page)} {look}".strip(), "" if value is None else value, interval, bar)
 
 
 def _bar(estimate: Estimate, room: float) -> Bar:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bench.analysis.workload import WorkloadResult
-from bench.report import charts, page_tables, patches, profile_bars, traces
+from bench.report import brief_tables, charts, exports, links, page_tables, patches, profile_bars, traces
 from bench.report.outline import Outline
 from bench.report.pages import write_page
 from bench.report.result import Result
@@ -36,7 +36,10 @@ def write(outline: Outline, path: Path) -> None:
         versions=stored.manifest.versions | dict(ChainMap(*(match.versions for match in stored.matches))),
         loss_curves=lambda workload: charts.loss_curves(workload, most_points),
         reproducer_command=lambda group: findings.reproducer_command(result.path, group),
+        related=links.related(result.path),
+        brief_tables=brief_tables,
         charts=charts,
+        exports=exports,
         page_tables=page_tables,
         profile_bars=profile_bars,
         patches=patches,
@@ -49,7 +52,7 @@ def _timed_with(matches: Sequence[MatchRecord]) -> dict[str, list[str]]:
     """The variants that trained on a GPU, by their settings. An older result has only those of its slots."""
     variants: dict[str, dict[str, None]] = defaultdict(dict)
     for match in (match for match in matches if match.slots and match.slots[0].gpu_settings):
-        for run in (run for run in match.runs if run.losses):
+        for run in (run for run in match.runs if run.steps):
             usual = match.slots[0].gpu_settings
             variants[", ".join(f"{name} {run.settings.get(name, usual[name])}" for name in usual)][run.variant] = None
     return {settings: list(names) for settings, names in variants.items()}

@@ -96,7 +96,7 @@ def _section(out: Console, section: Section, result: Path) -> None:
 
 def _finding(out: Console, group: FindingGroup, result: Path) -> None:
     out.print(text(f"\n  {group.example.cause}", "bold yellow") + text(f"  {group.scope}", "dim"))
-    for paragraph in filter(None, [group.message, group.remedy]):
+    for paragraph in filter(None, [group.message, group.remedy, group.why_no_reproducer]):
         filled = textwrap.fill(
             paragraph, out.width, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False
         )

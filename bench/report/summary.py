@@ -101,3 +101,5 @@ def _finding(group: FindingGroup) -> Iterator[str]:
         yield prose(group.remedy)
     if group.reproducer_path:
         yield f"The result's `{group.reproducer_path}` shows the fault alone."
+    if group.why_no_reproducer:
+        yield prose(group.why_no_reproducer)

@@ -5,7 +5,7 @@ import json
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -193,6 +193,21 @@ class Folder:
         with contextlib.suppress(OSError):
             self._file(TIMINGS, record.workload, record.seed, record.alone).unlink()
             (self.path / TIMINGS).rmdir()
+
+    def save_exports(self, record: MatchRecord, exports: Mapping[str, Mapping[str, bytes]]) -> None:
+        """`exports` has the files by variant and name. It tells each run where they are, so it precedes `save`."""
+        stem = self._stem(record.workload, record.seed).rpartition("-")[0]
+        names = [slug(run.variant) for run in record.runs]
+        for position, (run, name) in enumerate(zip(record.runs, names, strict=True)):
+            if run.prediction and (files := exports.get(run.variant)):
+                folder = f"{ownership.EXPORTS}/{stem}-{name}" + (f"-{position}" if names.count(name) > 1 else "")
+                if self.path / folder not in ownership.exports_of(self.path):
+                    ownership.check_replaceable(
+                        self.path / ownership.EXPORTS, [Path(folder).name], "Move it, and resume."
+                    )
+                for file, content in files.items():
+                    write_atomically(self.path / folder / file, content)
+                run.prediction.export = folder
 
     def _save(self, kind: str, record: MatchRecord) -> None:
         """Secrets are masked now, since those that the script inherited are known only to this process."""

@@ -1,11 +1,13 @@
 """Tells the files that matchbench wrote from a user's own, so that no command replaces or removes the latter."""
 
+import contextlib
 import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from bench.errors import UserError
+from bench.protocol.prediction import EXPORTED_FILES, LOADER, LOADER_BEGINNING
 
 COMPARISON = ("compare.csv", "compare.html", "compare.md")
 HISTORY = ("history.csv", "index.html")
@@ -14,6 +16,8 @@ CHECKS, PAIRS = "checks.csv", "pairs.csv"
 """A result of an earlier release has neither, so there a file of such a name may be the user's."""
 PATCHES, PATCH_BEGINNING = "patches", "# Made by matchbench."
 """The same holds for that folder, so a patch is known by its first line."""
+EXPORTS = "exports"
+"""A folder in it is known by its loader's first line."""
 AGAINST_THE_PINNED = "against-pinned"
 GOOD, REJECTED, PINNED = "good", "rejected", "pinned"
 RESULT = (
@@ -31,6 +35,7 @@ _BEGINNINGS = {
     CHECKS: "workload,variant,check,outcome,reason",
     PAIRS: "workload,variant,parameter,source,transform",
     ".diff": re.escape(PATCH_BEGINNING),
+    LOADER: re.escape(LOADER_BEGINNING),
     "compare.csv": "workload,variant,measure,outcome,old,new,",
     "compare.html": _PAGE.format("[^<]*: comparison"),
     "compare.md": r"### .*\nFrom [^\n]* to [^\n]*\. A regression is ",
@@ -65,6 +70,21 @@ def check_replaceable(folder: Path, names: Iterable[str], fix: str = "Move it, o
 def is_our_link(path: Path) -> bool:
     """Whether it is a link to a folder beside it that matchbench named. That folder may be gone."""
     return path.is_symlink() and bool(re.fullmatch(f"{DATED}[^/]+", os.readlink(path)))
+
+
+def exports_of(result: Path) -> list[Path]:
+    """The folders of exported models that matchbench wrote in a result."""
+    folders = (loader.parent for loader in result.glob(f"{EXPORTS}/*/{LOADER}") if is_ours(loader))
+    return [folder for folder in folders if not (folder.is_symlink() or folder.parent.is_symlink())]
+
+
+def remove_export(folder: Path) -> None:
+    """The loader goes last, since it is what shows the files to be ours. Any file of the user's stays."""
+    for name in reversed(EXPORTED_FILES):
+        (folder / name).unlink(missing_ok=True)
+    for each in (folder, folder.parent):
+        with contextlib.suppress(OSError):
+            each.rmdir()
 
 
 def files_of(result: Path) -> list[Path]:

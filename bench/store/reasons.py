@@ -30,6 +30,8 @@ class Why(StrEnum):
     """The script's epochs could not be cut short, so what it does between two of them was not seen."""
     NOT_YET_LEARNT = "not_yet_learnt"
     """After `step` steps, which was all that there was time for, the model was no better than a constant guess."""
+    PERHAPS_FROZEN = "perhaps_frozen"
+    """`detach()` or the like keeps some weights from training. `detail` names them."""
     OTHER_LOSS = "other_loss"
     """The two measure their losses in different ways or on different data, so a lower one is no better."""
     LOSS_NOT_SEEN = "loss_not_seen"
@@ -65,6 +67,14 @@ class Why(StrEnum):
     TOO_NOISY = "too_noisy"
     NOT_TIMED = "not_timed"
     EMULATED = "emulated"
+    UNTRAINED = "untrained"
+    NO_SCORE = "no_score"
+    """The data has no labels, or the model's first output stands in no known relation to them."""
+    FEW_HELD_OUT = "few_held_out"
+    NO_BETTER_THAN_A_CONSTANT = "no_better_than_a_constant"
+    """In float32, the model has no quality that a variant could lose."""
+    ROUNDING_MOVES_IT = "rounding_moves_it"
+    """The predictions differ, but no more than the model's own do when its weights are rounded another way."""
 
 
 NOT_THE_OLD_CODE = (

@@ -40,6 +40,9 @@ class Turn(NamedTuple):
         return self.group, self.first_step, self.steps
 
 
+NoReproducer = Literal["not_supported", "out_of_time", "step_failed", "not_alone", "too_long"]
+
+
 class Finding(Record):
     cause: Cause
     message: str
@@ -71,6 +74,8 @@ class Finding(Record):
     """The exception or the crash, in a line, if the finding is about one."""
     reproducer: str | None = None
     """The text of a script that shows the fault."""
+    why_no_reproducer: NoReproducer | None = None
+    """Set only for a kind of fault that usually gets one."""
     shared: bool = False
     """The fault is in the loop or the data that every variant shares, though its cause need not always be."""
 
@@ -111,6 +116,32 @@ class Pair(NamedTuple):
     parameter: str
     source: str
     transform: str
+
+
+class Quality(Record):
+    """A variant's score on the held-out rows, against float32's on the same rows."""
+
+    measure: Literal["accuracy", "squared error"]
+    rows: int
+    score: float
+    of_float32: float
+    kept: float
+    low: float
+    high: float
+    """The share of float32's score that it keeps, and the ends of its 95% interval. Errors are taken as reciprocals."""
+
+
+class Prediction(Record):
+    """What a run has in place of losses, if its steps are predictions."""
+
+    calls: int
+    latencies_ms: list[float] = []
+    """Of each call that was timed."""
+    load_seconds: float | None = None
+    first_call_seconds: float | None = None
+    quality: Quality | None = None
+    export: str | None = None
+    """The folder within the result that holds its files, if they passed."""
 
 
 class RunRecord(Record):
@@ -171,6 +202,11 @@ class RunRecord(Record):
     """The time within operators."""
     trace: list[TraceEvent] | None = None
     """One of the profiled steps."""
+    prediction: Prediction | None = None
+
+    @property
+    def steps(self) -> int:
+        return self.prediction.calls if self.prediction else len(self.losses)
 
 
 class Slot(Record):
@@ -264,6 +300,13 @@ class WorkloadEntry(Record):
     confirm: bool = False
     """Whether rounds of runs alone are to follow its matches."""
     search: Search | None = None
+    min_quality: float | None = None
+    """It is set if, and only if, the workload's steps are predictions."""
+    max_latency_ms: float | None = None
+
+    @property
+    def predicts(self) -> bool:
+        return self.min_quality is not None
 
     @property
     def tuned(self) -> str | None:

@@ -26,10 +26,12 @@ _IDENTITIES = {
     "why",
     "phase",
     "kind",
+    "measure",
+    "export",
     "weights_hash",
     "batches_hash",
 }
-_FIGURES = {"losses", "turns", "lead_ins", "skipped", "breaks", "cores"}
+_FIGURES = {"losses", "turns", "lead_ins", "skipped", "breaks", "cores", "latencies_ms"}
 _OWN_WORDS = ("mode", "dtype", "amp_dtype", "scaling")
 
 

@@ -54,6 +54,8 @@ def prune(suite: Path, root: Path, keep: int, current: Path) -> Iterator[Path]:
 
 def _empty(path: Path) -> None:
     """Remove a result's files. Its manifest stays, so the next pruning can finish a removal that is cut short."""
+    for folder in ownership.exports_of(path):
+        ownership.remove_export(folder)
     for file in set(ownership.files_of(path)) - {path / MANIFEST}:
         file.unlink()
     for inner in path.iterdir():

@@ -16,6 +16,7 @@ from bench.suite.variant import Variant
 from bench.suite.workload import DEFAULT_OPTIMIZER, Workload
 
 SCRIPTS, PYTORCH, REFERENCE = "bench.worker.mxnet.scripts", "bench.worker.torch", "bench.worker.reference"
+ONNX = "bench.worker.onnx"
 _ANSWER_SECONDS = 60
 
 

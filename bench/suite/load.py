@@ -7,7 +7,7 @@ from typing import Any
 
 from bench.errors import UserError, choose, nearest
 from bench.protocol.workload import DEFAULT_BATCH_SIZE
-from bench.suite import frameworks, model_file, own_code, ports, script, sweep, variant
+from bench.suite import frameworks, model_file, own_code, ports, prediction, script, sweep, variant
 from bench.suite.document import Document, Location, Mistake, within
 from bench.suite.fields import canonical_keys
 from bench.suite.plan import Settings, Suite, SuiteEntry
@@ -189,9 +189,9 @@ class _Loader:
             back_end = frameworks.back_end_of(workload)
             workload = frameworks.checked(workload, back_end, table.keys() | changes.keys())
         known = self._for_pytorch if back_end == frameworks.PYTORCH else self._for_mxnet
-        wanted = (
-            variant.DEFAULT_FOR_PYTORCH if known is self._for_pytorch and "variants" not in table else workload.variants
-        )
+        wanted = workload.variants
+        if "variants" not in table and (known is self._for_pytorch or workload.predict):
+            wanted = variant.DEFAULT_FOR_PYTORCH if known is self._for_pytorch else variant.DEFAULT_FOR_PREDICTION
         if model.is_reference:
             known = {ports.REFERENCE: variant.BUILT_IN["imperative"]} | known
         if "variants" not in table and (self._port or model.is_reference):
@@ -202,6 +202,8 @@ class _Loader:
                 raise ValueError("a variant is listed twice")
         variants, own = self._with_own_code({name: known[name] for name in names}, workload)
         back_ends = {"": back_end} | {name: frameworks.back_end_of(code, variants[name]) for name, code in own.items()}
+        back_ends |= {name: frameworks.ONNX for name, chosen in variants.items() if chosen.runtime}
+        prediction.check(workload, variants, back_end, changes.keys())
         if model.is_reference:
             ports.check_variants(variants, back_ends)
         if back_end == frameworks.PYTORCH and (None in back_ends.values() or self._port):
@@ -222,6 +224,8 @@ class _Loader:
             raise Mistake(
                 ("tune",), "it tunes one process on a whole machine, so not several workers or a slot's cores"
             )
+        if workload.tune and next(iter(variants.values())).spec().is_exported:
+            raise Mistake(("tune",), "it starts from the first variant, which must not be an export")
         if workload.tune and (own or any(each.python for each in variants.values())):
             raise Mistake(("tune",), "it tunes one piece of code, and the variants run several")
         return entry

@@ -20,12 +20,19 @@ class Settings(Table):
     """The top-level keys that apply to the whole suite."""
 
     steady_allocator: bool = True
+    """Makes glibc keep freed memory in a slot, which steadies its timings."""
     device: Annotated[Literal["auto", "cpu", "gpu"], one_of("device", "auto", "cpu", "gpu")] = "auto"
+    """`cpu`, `gpu`, or `auto`, which takes GPUs if there are any when the first slot opens."""
     accelerator: str | None = None
+    """One of Ray's accelerator types, such as `A100`."""
     cores_per_slot: Count | None = None
+    """By default 1. A GPU's slot is pinned to cores only if this is set."""
     max_parallel: Count | None = None
+    """The most matches at once."""
     wait_seconds: Seconds = 300
+    """How long to wait with no slot, before exiting with 3."""
     retries: Annotated[int, Field(ge=0)] = 2
+    """How often a match is run again after its node is lost."""
 
     @property
     def needs_gpu(self) -> bool:

@@ -65,39 +65,64 @@ def is_new(model: Model, params: str | None) -> bool:
 
 class Source(Table):
     name: str | None = None
+    """One of the [named sets](data.md#by-name)."""
     path: str | None = None
+    """A file or a folder."""
     labels: str | None = None
+    """A file of labels. By default, one beside the inputs that is named like them, as `y.npy` is like `x.npy`."""
     test: str | None = None
+    """The test split."""
     test_labels: str | None = None
+    """Its labels."""
     on_nodes: bool = False
-    """The paths are on every node already, and need not be on the machine that starts the run."""
+    """The paths are absolute, and on every node already."""
 
     shape: Annotated[Items[Count], Field(min_length=1, max_length=8)] | None = None
+    """Reshapes each row, as in `[1, 28, 28]`."""
     classes: Count | None = None
+    """By default, one more than the largest label."""
     rows: Count | None = None
+    """Reads at most so many of each split."""
     scale: Annotated[float, Field(gt=0)] | None = None
+    """Multiplies the inputs. `1` keeps pixels as they are."""
     normalize: bool | Literal["auto"] | None = None
+    """`true` standardizes each channel or column, `"auto"` any table, and `false` nothing."""
 
-    # CSV files. A column is a name, or a number counted from 1.
     label: str | int | None = None
+    """CSV: the label's column, as a name, a number from 1, `"first"` or `"last"`."""
     ignore: Annotated[Items[str | int], _ONE_OR_MORE] | None = None
+    """CSV: columns to leave out. `[]` keeps indexes and identifiers."""
     header: bool | None = None
+    """CSV: whether there is one."""
     skip: Annotated[int, Field(ge=0)] | None = None
+    """CSV: lines to pass over first."""
     delimiter: Literal[",", ";", "\t", "|", " "] | None = None
+    """CSV: what separates the cells."""
     decimal: Literal[".", ","] | None = None
+    """CSV: the decimal mark."""
     text_labels: bool | None = None
+    """CSV: takes every label as a class's name."""
     categories: Annotated[Items[str | int], _ONE_OR_MORE] | None = None
+    """CSV: columns to encode as categories."""
     numbers: Annotated[Items[str | int], _ONE_OR_MORE] | None = None
+    """CSV: columns to read as numbers."""
     fill: bool | float | dict[str, float] | None = None
+    """CSV: what fills a gap: a number, `{ age = 30 }`, or `false` to stop. By default, the column's mean."""
     blank_labels: Annotated[Literal["skip", "stop"], one_of("treatment", "skip", "stop")] | None = None
+    """CSV: `skip` such a row, the default, or `stop`."""
     normalize_label: bool | None = None
+    """CSV: whether a regression's label is standardized."""
 
-    # Applied to each batch.
     size: Annotated[Count, Field(le=4096)] | None = None
+    """Resizes images. Files of unequal sizes are by default cut to the median shorter side, up to 224."""
     mean: Annotated[Items[float], Field(min_length=1), _ONE_OR_MORE] | None = None
+    """Subtracted after scaling: one, or one for each channel or column."""
     std: Annotated[Items[Annotated[float, Field(gt=0)]], Field(min_length=1), _ONE_OR_MORE] | None = None
+    """Divided by, likewise."""
     crop: Annotated[int, Field(ge=0, le=4096)] | None = None
+    """Pads by so many pixels, and cuts a random window. Only for training a classifier."""
     flip: bool | None = None
+    """Mirrors half the images, likewise."""
 
     @model_validator(mode="before")
     @classmethod

@@ -41,8 +41,11 @@ def points(swept: dict[str, list[Any]]) -> Iterator[dict[str, Any]]:
 
 
 def on_equal_samples(entries: list[SuiteEntry]) -> list[SuiteEntry]:
-    """In a sweep over the batch size, `steps` is for the smallest batch. Larger ones take as many rows in all."""
-    if "batch_size" not in entries[0].point or LENGTHS & entries[0].point.keys():
+    """In a sweep over the batch size, `steps` is for the smallest batch. Larger ones take as many rows in all.
+
+    A percentile needs as many calls at every size, so predictions keep their steps.
+    """
+    if "batch_size" not in entries[0].point or LENGTHS & entries[0].point.keys() or entries[0].workload.predict:
         return entries
     smallest = min(entry.workload.batch_size or 1 for entry in entries)
 

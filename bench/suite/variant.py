@@ -29,24 +29,47 @@ def _mode(name: Any) -> Any:
 
 class Variant(Table):
     mode: Annotated[_Mode, BeforeValidator(_mode)] = "hybridized"
+    """`imperative` (or `eager`), `hybridized` (or `compiled`), `static`, `symbolic`, or for a script `as-written`."""
     amp: bool = False
+    """Automatic mixed precision."""
     amp_dtype: Annotated[Literal["float16", "bfloat16"], one_of("dtype", "float16", "bfloat16")] | None = None
+    """`float16`, the default, or `bfloat16`."""
     dtype: Annotated[Literal["float32", "float16"], one_of("dtype", "float32", "float16")] = "float32"
+    """`float16` casts the network, with float32 master weights and no loss scaling."""
     fp32_ops: Items[str] = ()
+    """Operators that AMP keeps in float32."""
     workers: Annotated[Count, Field(le=1024)] = 1
+    """[Horovod](clusters.md#horovod) ranks."""
     scaling: Annotated[Literal["strong", "weak"], one_of("scaling", "strong", "weak")] = "strong"
+    """`strong` splits the batch among them, and `weak` gives each a whole batch."""
     env: dict[str, str] = {}
+    """Environment variables, set before the framework is imported."""
     parts: dict[str, Annotated[_PartsMode, one_of("mode", "imperative", "hybridized", "static")]] | None = None
+    """A script's blocks that get another mode, as in `{ l2loss0 = "imperative" }`."""
     loader_workers: Annotated[int, Field(ge=0, le=1024)] | None = None
+    """`num_workers` of a script's DataLoader."""
 
-    # Other code than the workload's.
+    runtime: Annotated[Literal["onnx"], one_of("runtime", "onnx")] | None = None
+    """`onnx` predicts with ONNX Runtime."""
+    int8: bool | None = None
+    """Predicts in int8."""
+    fp32_layers: Items[str] | None = None
+    """Layers that int8 leaves alone."""
+
     model: Model | None = None
+    """[Other code](other-code.md): a model of its own."""
     script: Script | None = None
+    """A script of its own."""
     args: Arguments | None = None
+    """Arguments of its own."""
     revision: Annotated[str, Field(min_length=1)] | None = None
+    """The code as of this git revision."""
     pairs: dict[str, str] | None = None
+    """Parameters paired by hand, as in `{ "its.weight" = "the_workloads.weight" }`."""
     framework: Annotated[Literal["pytorch"], one_of("framework", "pytorch")] | None = None
+    """`pytorch`, if nothing else shows that its model is a port."""
     python: Python | None = None
+    """An interpreter of its own."""
 
     @field_validator("env", mode="before")
     @classmethod
@@ -70,6 +93,11 @@ class Variant(Table):
             raise BadKey("parts", "it lists the exceptions to the mode hybridized or static", "Choose one of those.")
         if self.spec().bfloat16 and self.dtype == "float16":
             raise BadKey("dtype", "a network that is cast to float16 cannot also compute in bfloat16")
+        if self.fp32_layers is not None and not self.int8:
+            raise BadKey("fp32_layers", "it lists the layers that int8 leaves alone", "Set int8 = true.")
+        if self.spec().is_exported and (self.spec().half or self.has_own_code or self.mode == "imperative"):
+            cause = "an export is made from the graph of the workload's own model, in float32"
+            raise BadKey("runtime" if self.runtime else "int8", cause, "Give it no other code, precision or mode.")
         return self
 
     @property
@@ -97,8 +125,12 @@ BUILT_IN = {
     "amp-symbolic": Variant(mode="symbolic", amp=True),
     "float16": Variant(mode="hybridized", dtype="float16"),
     "amp-bf16": Variant(mode="hybridized", amp=True, amp_dtype="bfloat16"),
+    "int8": Variant(mode="static", int8=True),
+    "onnx": Variant(runtime="onnx"),
+    "onnx-int8": Variant(runtime="onnx", int8=True),
 }
 DEFAULT = ("imperative", "hybridized", "static", "symbolic", "amp")
+DEFAULT_FOR_PREDICTION = (*DEFAULT, "int8", "onnx", "onnx-int8")
 OTHER_NAMES = {name: BUILT_IN[mode] for name, mode in _PYTORCHS_NAMES.items()}
 # Most PyTorch code uses autocast without compiling, and not every model can be compiled.
 FOR_PYTORCH = BUILT_IN | {

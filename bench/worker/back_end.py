@@ -1,4 +1,4 @@
-"""What a framework must provide to train in matchbench. docs/extending.md describes how to add one."""
+"""What a framework must provide to train in matchbench. tests/support/numpy_back_end.py is an example."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-# Apply this in place of raycluster.yaml. It also needs NVIDIA's device plugin: see docs/schedules.md.
+# Apply this in place of raycluster.yaml, which has the steps. It also needs NVIDIA's device plugin, and the GPU image.
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -1,4 +1,10 @@
-# Needs the KubeRay operator, and the Secret matchbench-ray: see docs/schedules.md.
+# Needs the KubeRay operator. Build the image as the Dockerfile says, push it, and put its name in both manifests. Then:
+#   openssl rand -hex 32 | tr -d '\n' | kubectl create secret generic matchbench-ray --from-file=auth_token=/dev/stdin
+#   kubectl apply -f jobs/kubernetes/raycluster.yaml -f jobs/kubernetes/cronjob.yaml
+# For GPUs, apply raycluster-gpu.yaml in place of this file. The images are for x86-64, without Horovod.
+#
+# The cluster stays up between jobs. The CronJob's pod joins it as a node with no cores, and writes to the volume
+# matchbench-results. A pod that exits with 1 or 2 fails the Job. Any other failure is retried, which resumes the result.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bench.cluster import hardware
 from bench.report import terminal
-from jobs.selfcheck import disturbance, precision, profiles, promises, scale, stopping, wall_time
+from jobs.selfcheck import disturbance, latency, precision, profiles, promises, scale, stopping, wall_time
 
 CHECKS = {
     "start-up": wall_time.start_up,
@@ -31,6 +31,8 @@ CHECKS = {
     "overhead": disturbance.against_a_bare_loop,
     "script": precision.script_against_itself,
     "script-overhead": disturbance.script_against_its_bare_self,
+    "latency": latency.against_a_bare_loop,
+    "stall": latency.planted_stall,
     "amp": disturbance.emulated_amp,
     "wall-time": wall_time.against_plain_scripts,
     "audit": wall_time.audit,

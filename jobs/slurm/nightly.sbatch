@@ -5,6 +5,8 @@
 #
 # Submit it from a checkout that every node can see, or name one in MATCHBENCH_CHECKOUT.
 # It asks for no GPU, since a cluster that has none would refuse the job. gpu.sbatch asks for them.
+# MATCHBENCH_RAY_PORT is the head's port, by default 6379. Ray's token is made for the job, and encrypts nothing.
+# To stop it cleanly: scancel --batch --signal=TERM JOB. It also saves what it has two minutes before the time limit.
 #
 #SBATCH --job-name=matchbench-nightly
 #SBATCH --nodes=2

@@ -6,10 +6,20 @@ from bench.analysis.history import History
 from bench.report import history_page
 from bench.report.derived import rebuild
 from tests.support.browser import PHONE, cut_off, read, shown, ticks
-from tests.support.helpers import rows
+from tests.support.helpers import matchbench, played_result, rows
 from tests.support.nights import edit, night
 
 HOSTILE = "=1</script><img src=x onerror=alert(1)>"
+SLEEPY = """
+import os, time
+from mxnet.gluon import nn
+
+def model():
+    return nn.Dense(10)
+
+def after_step(step, params):
+    time.sleep(0.002 + float(os.environ.get("SLEEP", 0)))
+"""
 
 
 def index(root):
@@ -29,7 +39,7 @@ def test_the_page_opens_offline_draws_and_links_to_reports(opened, tmp_path):
     assert cells[:2] == [HOSTILE, HOSTILE] and cells[4].endswith(HOSTILE) and not page.locator("img").count()
     chart = page.locator(".chart").first
     assert ticks(chart, "x") == ["2 Jan", "3 Jan", "4 Jan"]
-    assert read(chart, "Home") == "imperative, 2026-01-01 02:00:00 UTC: speed-up 1"
+    assert read(chart, "Home") == "imperative, 2026-01-01 02:00:00 UTC: speed-up 1.00x"
     page.set_viewport_size(PHONE["viewport"])
     assert cut_off(page) == []
     page.locator("#changes a").click()
@@ -54,3 +64,25 @@ def test_every_section_follows_the_filter(opened, tmp_path):
     assert shown(page, ".chart h3") == ["early: speed-up", "early: samples/s"] and shown(page, "#latest") == []
     page.fill("#filter", "static")
     assert shown(page, "#latest .variant") == ["static"] and set(shown(page, ".legend button")) == {"static"}
+
+
+def test_a_real_slowdown_is_marked_and_its_report_links_to_the_comparison_and_the_history(opened, tmp_path, host):
+    """The timings are MXNet's. In the last result, the variant's environment makes its every step sleep."""
+    (tmp_path / "net.py").write_text(SLEEPY)
+    for day, seconds in enumerate(["0", "0", "0.004"]):
+        variant = {"static": {"env": {"SLEEP": seconds}}}
+        keys = {"variants": ["imperative", "static"], "variant": variant, "seeds": 3, "steps": 40, "audit": False}
+        played_result(tmp_path / f"day{day}", host, model=str(tmp_path / "net.py"), **keys)
+    assert matchbench("compare", tmp_path / "day1", tmp_path / "day2").returncode == 1
+    page = opened(index(tmp_path))
+    assert shown(page, ".tally div")[0] == "Regressed 1 static in net"
+    assert read(page.locator(".chart").first, "End", "ArrowDown", "End").endswith("clear change")
+    page.fill("#filter", "imperative")
+    assert shown(page, ".tally div")[0] == "Regressed none" and shown(page, ".tally .is-bad") == []
+    page.locator("#results").get_by_role("link", name="day2").click()
+    assert shown(page, "header p")[0].endswith("day2 \u00b7 Comparison \u00b7 History")
+    page.get_by_role("link", name="Comparison").click()
+    assert shown(page, ".headline")[0].startswith("1 regression")
+    page.go_back()
+    page.get_by_role("link", name="History").click()
+    assert shown(page, "h1") == ["History"]

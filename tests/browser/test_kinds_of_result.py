@@ -9,7 +9,7 @@ import pytest
 from bench.report.derived import rebuild
 from bench.store.records import Finding
 from tests.support import reports
-from tests.support.browser import PHONE, cut_off, drawn, read, shown, ticks
+from tests.support.browser import PHONE, TABLET, cut_off, drawn, read, shown, ticks
 from tests.support.helpers import made_result, made_run, matchbench, rows
 
 HOSTILE = "</script><img src=x onerror=alert(1)>\"'"
@@ -17,13 +17,14 @@ HOSTILE = "</script><img src=x onerror=alert(1)>\"'"
 
 @pytest.fixture
 def page_of(opened, tmp_path):
-    """Every such page must fit both a phone and a desktop's window."""
+    """Every such page must fit a phone, a tablet and a desktop's window."""
 
     def page_of(make):
         page = opened(rebuild(make(tmp_path / "result")).path / "report.html", **PHONE)
         assert cut_off(page) == []
-        page.set_viewport_size({"width": 1200, "height": 900})
-        assert cut_off(page) == []
+        for viewport in (TABLET["viewport"], {"width": 1000, "height": 900}, {"width": 1200, "height": 900}):
+            page.set_viewport_size(viewport)
+            assert cut_off(page) == []
         return page
 
     return page_of
@@ -66,10 +67,17 @@ def test_a_sweep_shows_running_out_of_memory_as_a_point(page_of):
     page = page_of(reports.batch_sweep)
     assert shown(page, ".answers p")[0].startswith("Use batch_size = 128, with static: 12,800 samples a second")
     assert shown(page, ".answers p")[-1] == "Do not use static (failed in 3 of 3: out of memory)."
-    speed, memory = page.locator("#sweeps .chart").all()
+    assert shown(page, "#sweeps .verdict") == shown(page, ".answers p")[:1]
+    assert shown(page, "#sweeps tbody tr")[2:] == [
+        "128 static 12,800 16,002 0.04378",
+        "512 out of memory \u2013 \u2013 \u2013",
+    ]
+    speed, memory, loss = page.locator("#sweeps .chart").all()
+    colour = page.locator(".workload .variant .key").first.get_attribute("class").split()[1]
+    assert drawn(loss).locator(".series").get_attribute("class") == f"series {colour}"
     assert ticks(speed, "x") == ["8", "32", "128", "512"] and speed.locator(".mark").count() == 1
-    assert read(memory, "End") == "batch size 512: out of memory"
-    assert read(memory, "ArrowLeft") == "static, batch size 128: peak host MB 328"
+    assert read(memory, "End") == "static, batch size 512: out of memory"
+    assert read(memory, "ArrowLeft") == "static, batch size 128: peak host MB 16,002"
 
 
 def test_a_check_claims_no_speed(page_of):
@@ -101,7 +109,7 @@ def test_users_text_stays_text(page_of):
     page = page_of(make)
     assert shown(page, ".answers li > a")[1] == f"{HOSTILE}[batch_size=8]"
     assert shown(page, ".finding p code")[0] == HOSTILE
-    assert read(page.locator(".workload .chart").first, "Home", "ArrowUp") == f"{HOSTILE}, seed 4, step 0: loss 2"
+    assert read(page.locator(".workload .chart").first, "Home", "ArrowUp") == f"{HOSTILE}, seed 0, step 0: loss 2"
     assert page.locator("img").count() == 0
 
 

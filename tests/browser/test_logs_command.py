@@ -31,3 +31,13 @@ def test_a_loss_of_0_is_a_point_on_a_logarithmic_axis(opened, tmp_path):
     assert chart.locator(".line").get_attribute("d").count("L") == 3
     assert read(chart, "End", "ArrowLeft") == "loss, line 3: loss 0"
     assert chart.locator(".cursor").get_attribute("cy") == chart.locator(".axes line").first.get_attribute("y1")
+
+
+def test_the_filter_takes_only_files_and_a_loss_that_is_one_term_is_pointed_out(opened, tmp_path):
+    Path("train.log").write_text("loss=5\nloss=4\n")
+    Path("terms.log").write_text("train_box_loss=5, train_cls_loss=2\ntrain_box_loss=4, train_cls_loss=1\n")
+    logs([Path("train.log"), Path("terms.log")], tmp_path)
+    page = opened(tmp_path / "logs.html")
+    assert "several losses and no total" in page.inner_text('.finding[data-name="terms.log"]')
+    page.fill("#filter", "train")
+    assert shown(page, ".chart h3") == shown(page, "tbody th") == ["train.log"]

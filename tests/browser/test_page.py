@@ -10,7 +10,7 @@ import pytest
 
 from bench.report.derived import rebuild
 from tests.support import reports
-from tests.support.browser import PHONE, cut_off, drawn, read, shown, ticks
+from tests.support.browser import PHONE, TABLET, cut_off, drawn, read, shown, ticks
 from tests.support.colours import VISIONS, contrast, distance
 
 WORKLOADS = ["plain", "faulty", "dead", "scored", "edge[learning_rate=0.1]", "edge[learning_rate=9]"]
@@ -65,7 +65,7 @@ def test_the_top_answers_for_each_workload_and_its_section_holds_the_rest(opened
     assert faulty.locator("details pre").text_content() == reports.REPRODUCER
 
 
-@pytest.mark.parametrize("options", [PHONE, {}], ids=["390", "1200"])
+@pytest.mark.parametrize("options", [PHONE, TABLET, {}], ids=["390", "768", "1200"])
 def test_every_figure_fits_the_window_and_links_land_on_their_targets(opened, report, options):
     page = opened(report, **options)
     assert cut_off(page) == []
@@ -96,7 +96,8 @@ def test_the_filter_takes_a_workload_or_a_variant(opened, report):
     assert {row.split()[0] for row in shown(page, ".workload tbody th:has(.variant)")} == {"hybridized"}
     assert all("hybridized" in row for row in shown(page, ".checks tbody tr"))
     assert shown(page, ".finding .cause") == ["dead_units", "metric", "divergence"]
-    assert drawn(page.locator(".chart").first).locator(".series").count() == 3
+    assert drawn(page.locator(".chart").first).locator(".series").count() == 1
+    assert shown(page, ".heat tr") == ["optimizer.learning_rate hybridized", "0.1 0 of 3", "9 3 of 3"]
     page.locator(".answers .cause").first.click()
     assert "wrong_gradient" in shown(page, ".finding .cause")
 
@@ -108,21 +109,23 @@ def test_the_filter_takes_a_workload_or_a_variant(opened, report):
 def test_a_chart_is_read_by_keyboard_and_by_touch(opened, report):
     page = opened(report, **PHONE)
     chart = section(page, "plain").locator(".chart")
-    assert read(chart, "ArrowRight") == "imperative, seed 0, mean of steps 0 to 1: loss 1.98"
-    assert read(chart, "ArrowRight", "ArrowDown") == "imperative, seed 1, mean of steps 2 to 3: loss 1.902"
+    assert read(chart, "ArrowRight").startswith("imperative, seed 0, mean of steps 0 to 1: loss 1.98 (also hybridized,")
+    assert read(chart, "ArrowRight", "ArrowDown").startswith("hybridized, seed 0, mean of steps 2 to 3: loss 1.902 ")
     chart.get_by_role("button", name="imperative").tap()
     chart.locator("select").select_option("seed 2")
     box = chart.locator(".plot").bounding_box()
     chart.locator(".plot").tap(position={"x": box["width"] - 2, "y": 180})
-    assert chart.locator("output").inner_text() == "hybridized, seed 2, mean of steps 198 to 199: loss 0.03626"
+    assert chart.locator("output").inner_text() == (
+        "hybridized, seed 2, mean of steps 198 to 199: loss 0.03626 (also static, symbolic and amp)"
+    )
 
 
 def test_a_loss_above_1e32_has_axis_labels_and_a_chart_can_be_zoomed(opened, report):
     page = opened(report)
     chart = section(page, "edge[learning_rate=9]").locator(".chart")
     assert ticks(chart, "y") == ["1", "1e7", "1e14", "1e21", "1e28", "1e35"]
-    assert read(chart, "End") == "imperative, seed 0, step 4: first non-finite step"
-    assert read(chart, "ArrowLeft") == "imperative, seed 0, step 3: loss 3e38"
+    assert read(chart, "End").startswith("imperative, seed 0, step 4: first non-finite step")
+    assert read(chart, "ArrowLeft").startswith("imperative, seed 0, step 3: loss 3e38")
 
     box = chart.locator(".plot").bounding_box()
     page.mouse.move(box["x"] + 0.1 * box["width"], box["y"] + 100)

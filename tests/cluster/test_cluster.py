@@ -84,6 +84,7 @@ def test_files_reach_each_node_once_and_are_removed_afterwards(cluster, undistur
     assert not list(cluster.folder.glob("[0-9]/matchbench-*"))
 
 
+@pytest.mark.needs("Horovod")
 def test_two_ranks_on_two_nodes_equal_one_worker(cluster):
     (cluster.user / "pair.toml").write_text(f"""
         model = "net.py"
@@ -219,6 +220,7 @@ def test_without_the_token_the_cluster_refuses(cluster, command, address, token)
     assert not (cluster.user / "refused").exists()
 
 
+@pytest.mark.needs("Horovod")
 def test_doctor_reports_on_each_node(cluster):
     output = cluster.matchbench("doctor", "--address", ADDRESS)
     for line in (

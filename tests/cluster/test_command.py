@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 
 import psutil
+import pytest
 
 import bench
 from bench.cluster.session import Session
@@ -117,12 +118,17 @@ def test_what_this_machine_cannot_hold_fails_with_the_reason(tmp_path):
     assert "needs 1 slot of 4,096 cores" in done.stderr
 
 
-def test_the_embedded_ray_uses_loopback_alone(tmp_path):
+@pytest.mark.needs("namespaces", "strace")
+def test_the_embedded_ray_and_every_way_to_predict_use_loopback_alone(tmp_path):
     # In a network namespace of its own, so that nothing could leave the machine even if this failed.
     trace = tmp_path / "trace"
-    run = [COMMAND, "run", *SMALL, "--seeds", "1", "--steps", "5", "--out", tmp_path / "r"]
+    workloads = '[{ name = "training", variants = ["static"] }, { name = "prediction", predict = true }]'
+    (tmp_path / "both.toml").write_text(f'model = "{ROOT}/jobs/models/trained_digits.py"\nworkload = {workloads}')
+    run = [COMMAND, "run", tmp_path / "both.toml", *SMALL[4:], "--seeds", "1", "--steps", "5", "--out", tmp_path / "r"]
     traced = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", "trace=bind,listen,connect,sendto", "-o", trace, *run]
     subprocess.run(["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-", *traced], check=True)
+    assert [row["status"] for row in rows(tmp_path / "r/runs.csv")] == ["ok"] * 9
+    assert list((tmp_path / "r/exports").glob("*-onnx/load.py"))
     found = re.findall(r'(bind|connect|sendto)\(.*?sin6?_port=htons\((\d+)\).*?"([\d.a-f:]+)"', trace.read_text())
     assert len(found) > 5
     for call, port, text in found:

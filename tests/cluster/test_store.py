@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 import bench
 from tests.support.helpers import COMMAND
 from tests.support.stored import result
@@ -9,6 +11,7 @@ from tests.support.stored import result
 __all__ = ["result"]  # Fixtures.
 
 
+@pytest.mark.needs("namespaces")
 def test_a_full_disk_is_named_and_leaves_no_half_written_file(result, tmp_path):
     disk, kept = tmp_path / "disk", tmp_path / "kept"
     disk.mkdir()

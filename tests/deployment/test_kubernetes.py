@@ -129,6 +129,7 @@ def test_the_image_copies_only_what_the_build_is_sent():
     assert all((ROOT / source).exists() for source in copied)
 
 
+@pytest.mark.needs("namespaces", "strace")
 def test_the_jobs_command_joins_a_cluster_runs_the_suite_and_leaves_with_no_route_looked_up(tmp_path):
     (job,) = job_pod()["containers"]
     (tmp_path / "tiny.toml").write_text(

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shutil
 import socket
 import subprocess
 from pathlib import Path
@@ -14,12 +13,7 @@ import pytest
 from bench.store.folder import Folder
 from tests.support.helpers import ROOT, Marked, wait_until
 
-pytestmark = [
-    pytest.mark.skipif(
-        not os.environ.get("CI") and (os.geteuid() != 0 or not shutil.which("slurmctld")),
-        reason="needs root and Slurm, which .ci/run installs",
-    ),
-]
+pytestmark = pytest.mark.needs("Slurm", "root", "namespaces", "Horovod")
 
 CONFIG = """\
 ClusterName=test

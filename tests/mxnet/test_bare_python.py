@@ -1,6 +1,5 @@
 """The worker in Python 3.8, in an environment that holds only MXNet and NumPy. `make test` builds that."""
 
-import os
 import subprocess
 
 import pytest
@@ -12,7 +11,7 @@ from bench.store.records import Slot
 from tests.support.helpers import BARE_PYTHON, MODES, ROOT, causes, statuses
 from tests.support.scripts import LOOP, NET, SETUP
 
-pytestmark = pytest.mark.skipif(not BARE_PYTHON.exists() and "CI" not in os.environ, reason="run `make setup-bare`")
+pytestmark = pytest.mark.needs("Python 3.8")
 CASES = ROOT / "tests" / "cases"
 
 

@@ -17,6 +17,7 @@ from tests.support.helpers import COMMAND, ROOT, rows
 from tests.support.scripts import LOOP, NET, SETUP
 
 NOBODY = 65534
+pytestmark = pytest.mark.needs("git", "namespaces")
 GIT = ["git", "-c", "user.name=name", "-c", "user.email=address", "-c", "safe.directory=*"]
 
 

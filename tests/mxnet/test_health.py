@@ -114,7 +114,7 @@ DENSE, LSTM = 'nn.Dense(8, prefix="hidden_")', 'gluon.rnn.LSTM(8, layout="NTC", 
 @pytest.mark.parametrize(
     ("layer", "call", "found"),
     [
-        (DENSE, "mx.nd.stop_gradient(self.hidden(x)) * 2", ("no_gradient", "BlockGrad", "hidden_weight")),
+        (DENSE, "mx.nd.array(self.hidden(x).asnumpy(), x.context)", ("no_gradient", None, "hidden_weight")),
         (DENSE, "paused(self.hidden, x)", None),
         (DENSE, "mx.nd.concat(x, 0.0 * self.hidden(x))", None),
         (DENSE, "Clamp()(self.hidden(x))", None),
@@ -126,6 +126,13 @@ def test_what_is_meant_is_told_from_what_is_broken(check, model_file, layer, cal
     record = check(model=model_file(HIDDEN_LAYER.format(layer, call)), replay_seconds=0)
     assert record.health_checked
     assert [(each.cause, each.operator, each.parameter) for each in record.findings] == ([found] if found else [])
+
+
+@pytest.mark.parametrize("call", ["self.hidden(x).detach()", "mx.nd.stop_gradient(self.hidden(x)) * 2"])
+def test_a_layer_that_may_be_frozen_on_purpose_leaves_the_health_unknown(check, model_file, call):
+    record = check(model=model_file(HIDDEN_LAYER.format(DENSE, call)), replay_seconds=0)
+    assert (record.findings, record.health_not_checked.why) == ([], "perhaps_frozen")
+    assert "hidden_weight" in record.health_not_checked.detail and "net.py:" in record.health_not_checked.detail
 
 
 def test_a_rate_that_moves_nothing_is_raised_until_the_run_learns(check, model_file):
@@ -149,7 +156,5 @@ def test_a_layer_that_a_script_leaves_out_of_its_trainer_is_taken_as_frozen(chec
     setup = SETUP.replace("Trainer(net.collect_params()", "Trainer(net[1].collect_params()")
     loop = LOOP.replace("net(batch)", "net[1](net[0](batch).detach())")
     assert not check(script=script_file(NET, setup, loop), variants=["as-written"]).findings
-    (finding,) = check(
-        script=script_file(NET, SETUP, loop.replace("(16)", "(16, True)")), variants=["as-written"]
-    ).findings
-    assert (finding.cause, finding.parameter) == ("no_gradient", "dense0_weight")
+    record = check(script=script_file(NET, SETUP, loop.replace("(16)", "(16, True)")), variants=["as-written"])
+    assert (record.findings, record.health_not_checked.why) == ([], "perhaps_frozen")

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.helpers import runs, statuses
 
+pytestmark = pytest.mark.needs("Horovod")
 PAIRS = {
     "pair": {"workers": 2},
     "imperative-pair": {"workers": 2, "mode": "imperative"},

@@ -1,12 +1,11 @@
 """A variant that runs another file, another revision or another build, in the same match."""
 
-import os
 import subprocess
 import sys
 
 import pytest
 
-from tests.support.helpers import ROOT, causes, statuses
+from tests.support.helpers import OLD_BUILD, ROOT, causes, statuses
 from tests.support.scripts import LOOP, NET, SETUP, are_matched, line_of
 
 OLD = """
@@ -44,7 +43,6 @@ class Classifier(nn.HybridBlock):
 def model():
     return Classifier()
 """
-OLD_BUILD = ROOT / ".venv" / "old-mxnet" / "bin" / "python"
 
 
 @pytest.fixture(autouse=True)
@@ -170,7 +168,7 @@ def test_other_versions_of_a_script(play, script_file):
     )
 
 
-@pytest.mark.skipif(not OLD_BUILD.exists() and "CI" not in os.environ, reason="run `make setup-others`")
+@pytest.mark.needs("MXNet 1.6")
 def test_two_builds_in_one_match(play):
     variant = {"older": {"python": str(OLD_BUILD)}, "amp": {"python": str(OLD_BUILD), "mode": "symbolic"}}
     record = play(model="convnet", variants=["hybridized", *variant], variant=variant, steps=6)

@@ -19,6 +19,7 @@ from bench.suite.load import load_suite
 from bench.suite.plan import Alone
 from tests.mxnet.test_scripts import MODULE
 from tests.support.helpers import runs
+from tests.support.needs import need
 from tests.support.scripts import LOOP, NET, SETUP, line_of
 
 STATIC = "hybridize(static_alloc=True, static_shape=True)"
@@ -71,6 +72,7 @@ def run_alone(host, breaks=(), **keys):
 
 
 def apply(diff, script):
+    need("git")
     subprocess.run(["git", "apply"], input=diff.encode(), cwd=Path(script).parent, check=True)
 
 

@@ -156,7 +156,7 @@ def test_the_inputs_are_the_users_files_however_they_are_read(play_with_log, scr
     assert own == [f"{tmp_path}/{name}" for name in names]
 
 
-@pytest.mark.skipif(os.getuid() != 0, reason="only root can mount a small disk")
+@pytest.mark.needs("root")
 def test_a_full_temporary_folder_is_no_finding_and_the_match_is_run_again(script_file, tmp_path):
     filling = "after_epoch = lambda: mx.nd.save(f'{epoch}.params', [mx.nd.ones(3_000_000)])"
     small, result = tmp_path / "small", tmp_path / "result"

@@ -1,9 +1,9 @@
-import os
 import textwrap
 
 import pytest
 
 from tests.support.helpers import TORCH_PYTHON
+from tests.support.needs import need
 from tests.support.ports import GLUON
 
 PREAMBLE = """\
@@ -20,10 +20,9 @@ def data():
 """
 
 
-@pytest.fixture(autouse=True)
+@pytest.fixture(autouse=True, scope="package")
 def needs_pytorch():
-    if not TORCH_PYTHON.exists() and "CI" not in os.environ:
-        pytest.skip("run `make setup-others`")
+    need("PyTorch")
 
 
 @pytest.fixture

@@ -209,7 +209,7 @@ model = Net
 @pytest.mark.parametrize(
     ("code", "found"),
     [
-        ("h = self.hidden(x).detach()", [("no_gradient", "detach")]),
+        ("h = self.hidden(x).detach()", []),
         ("with torch.no_grad(): h = self.hidden(x)", []),
         ("h = torch.zeros(len(x), 8); h[:, :4] = self.hidden(x)[:, :4]; h[:, :2].mul_(2); h += 1", []),
         ("h = self.hidden(x); h.sub_(100).relu_()", [("no_gradient", "relu"), ("no_gradient", None)]),

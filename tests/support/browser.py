@@ -1,10 +1,12 @@
 """Chromium, and what the tests ask of a page in it."""
 
-import shutil
 from contextlib import contextmanager
 
 from playwright.sync_api import sync_playwright
 
+from tests.support.needs import chromium_path, need
+
+TABLET = {"viewport": {"width": 768, "height": 1000}, "has_touch": True}
 PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True}
 
 _CUT_OFF = """() => {
@@ -18,10 +20,9 @@ _CUT_OFF = """() => {
 
 @contextmanager
 def chromium():
-    executable = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    assert executable, "these tests need Chromium on PATH"
+    need("Chromium")
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=executable, args=["--disable-quic"])
+        browser = playwright.chromium.launch(executable_path=chromium_path(), args=["--disable-quic"])
         yield browser
         browser.close()
 

@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 
 from bench.execution import manifest_of
+from bench.match.conduct import conduct
+from bench.report.derived import rebuild
 from bench.store.folder import Folder
 from bench.store.records import MatchRecord, RunRecord, Slot, Turn
 from bench.suite.load import load_suite
@@ -18,6 +20,7 @@ from bench.suite.load import load_suite
 ROOT = Path(__file__).parents[2]
 COMMAND = str(Path(sys.executable).with_name("matchbench"))
 BARE_PYTHON = ROOT / ".venv" / "bare" / "bin" / "python"
+OLD_BUILD = ROOT / ".venv" / "old-mxnet" / "bin" / "python"
 TORCH_PYTHON = Path(os.environ.get("TORCH_PYTHON") or ROOT / ".venv" / "torch" / "bin" / "python")
 MODES = ["imperative", "hybridized", "static", "symbolic"]
 
@@ -90,3 +93,12 @@ def made_result(path, make_runs, findings=lambda plan: (), slot=lambda plan: Slo
         found = {"runs": make_runs(plan), "findings": list(findings(plan)), "slots": [slot(plan)]}
         folder.save(MatchRecord(workload=name, seed=seed, health_checked=plan.workload.health or None, **found))
     return path
+
+
+def played_result(path, host, **keys):
+    """A stored result of real matches, with no Ray, health check, profile or rounds alone."""
+    suite, folder = load_suite({"confirm": False, "health": False, "profile": False} | keys), Folder(path)
+    folder.create(manifest_of(suite), "")
+    for plan in suite.matches():
+        folder.save(conduct(plan, [host]).record)
+    return rebuild(path).path

@@ -13,6 +13,7 @@ import psutil
 
 from bench.cluster import environment
 from tests.support.helpers import COMMAND, Marked, wait_until
+from tests.support.needs import need
 
 RAY = str(Path(sys.executable).with_name("ray"))
 ADDRESS, DASHBOARD = "127.0.0.1:6399", "http://127.0.0.1:8299"
@@ -20,6 +21,7 @@ ADDRESS, DASHBOARD = "127.0.0.1:6399", "http://127.0.0.1:8299"
 
 class Cluster:
     def __init__(self):
+        need("namespaces")
         self.folder = Path(tempfile.mkdtemp(prefix="mc", dir="/tmp"))
         self.user = self.folder / "user"
         self.user.mkdir()

@@ -68,7 +68,7 @@ def batch_sweep(path):
         size = plan.workload.batch_size
         if size == 512:
             return [made_run("static", status="out_of_memory", turns=0, losses=[])]
-        return [usual_run("static", plan.key[1], seconds=0.01, batch_size=size, peak_memory_mb=200 + size)]
+        return [usual_run("static", plan.key[1], seconds=0.01, batch_size=size, peak_memory_mb=2 + 125 * size)]
 
     return made_result(path, runs, variants=["static"], seeds=3, sweep={"batch_size": [8, 32, 128, 512]})
 

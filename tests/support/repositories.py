@@ -2,8 +2,11 @@
 
 import subprocess
 
+from tests.support.needs import need
+
 
 def git(folder, *arguments):
+    need("git")
     settings = ["-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "protocol.file.allow=always"]
     command = ["git", "-C", folder, *settings, *arguments]
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()

@@ -5,9 +5,12 @@ import pytest
 
 from bench.data.decode import decode
 from bench.errors import Unfinished
+from bench.protocol.node import NodePaths
 from bench.suite.load import load_suite
 from bench.worker.batches import checks
 from bench.worker.batches.order import Batch, Batches
+from bench.worker.core import stored_data
+from bench.worker.core.returned_data import ReturnedData
 
 
 @pytest.fixture
@@ -58,3 +61,28 @@ def test_a_fault_in_a_batch_is_described_without_its_value(label, kind):
     assert (wrong.row, outlier.row) == (11, 11)
     assert kind in wrong.what
     assert "77" not in wrong.what + outlier.what
+
+
+def test_a_datasets_random_transform_draws_afresh_in_each_epoch_and_alike_for_each_run(tmp_path, model_file):
+    class Noisy:
+        def __init__(self, seed):
+            self.rng = np.random.default_rng(seed)
+
+        def __len__(self):
+            return 6
+
+        def __getitem__(self, row):
+            return np.array([row, self.rng.random()]), row
+
+    class Reader(ReturnedData):
+        datasets = (Noisy,)
+
+    suite = load_suite({"model": model_file("model = None"), "steps": 6, "batch_size": 4})
+    workload = suite.entries[0].workload.spec()
+
+    def drawn(seed):
+        batches = Batches(stored_data.obtain(workload, seed, NodePaths(tmp_path), Noisy, Reader), workload, seed, 4)
+        assert all(batches[step].inputs[0][:, 0].tolist() == batches[step].labels[0].tolist() for step in range(6))
+        return [value for step in range(6) for value in batches[step].inputs[0][:, 1].tolist()]
+
+    assert len(set(drawn(1))) == 24 and drawn(1) == drawn(1) and set(drawn(1)).isdisjoint(drawn(2))

@@ -1,4 +1,4 @@
-"""Seeded simulations of false alarms and power. docs/comparing.md quotes what `pytest -s` prints here."""
+"""Seeded simulations of false alarms and power. docs/performance.md quotes what `pytest -s` prints here."""
 
 import math
 from dataclasses import replace

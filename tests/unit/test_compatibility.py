@@ -70,10 +70,11 @@ def test_a_released_result_opens_whole(released):
     stored = bench.load(copy).stored
     assert not stored.damaged
     assert not stored.missing
-    records = {(match.workload, match.seed): json.loads(match.model_dump_json()) for match in stored.all_matches}
+    matches = (*stored.all_matches, *stored.alone)
+    records = {(each.workload, each.seed, bool(each.alone)): json.loads(each.model_dump_json()) for each in matches}
     files = [json.loads(file.read_text()) for file in (original / "matches").iterdir()]
     assert len(files) == len(records) > 0
-    assert all(holds(records[then["workload"], then["seed"]], then) for then in files)
+    assert all(holds(records[then["workload"], then["seed"], bool(then.get("alone"))], then) for then in files)
 
 
 def test_a_released_suite_is_still_the_same_training(released):

@@ -33,6 +33,7 @@ def edited(path):
 
 @pytest.mark.parametrize("in_a_repository", [False, True])
 @pytest.mark.parametrize(("encoding", "newline", "end"), [("utf-8", "\n", "\n"), ("utf-8-sig", "\r\n", "")])
+@pytest.mark.needs("git")
 def test_git_applies_the_diff_in_the_scripts_folder(tmp_path, encoding, newline, end, in_a_repository):
     def saved(text):
         return (text + end).replace("\n", newline).encode(encoding)

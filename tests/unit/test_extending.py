@@ -1,6 +1,7 @@
 """A cause, a column and a data format are each added in one place."""
 
 import ast
+import shutil
 import sys
 
 import numpy as np
@@ -19,7 +20,7 @@ from bench.report import columns
 from bench.report.derived import rebuild
 from bench.store.records import Slot
 from bench.suite.load import load_suite
-from scripts.doc_tables import with_current_tables
+from scripts.doc_tables import PAGE, with_current_tables
 from tests.support.helpers import ROOT, made_result, made_run, rows
 from tests.support.pictures import workload_of
 
@@ -35,10 +36,9 @@ FORMAT = DataFormat("pairs", read, recognizes=lambda head: head.startswith(b"PAI
 """
 
 
-@pytest.mark.parametrize(("page", "tables"), [("results.md", 5), ("findings.md", 2)])
-def test_the_tables_in_the_docs_are_current(page, tables):
-    text = (ROOT / "docs" / page).read_text()
-    assert text.count("<!-- made from the code") == tables
+def test_the_tables_in_the_docs_are_current():
+    text = PAGE.read_text()
+    assert text.count("<!-- made from the code") == 13
     assert with_current_tables(text) == text, "run `make generated`"
 
 
@@ -49,7 +49,7 @@ def test_a_new_column_reaches_the_csv_the_page_and_the_docs(tmp_path, monkeypatc
     assert rows(tmp_path / "summary.csv")[0]["half_life"] == "0.625"
     table = (tmp_path / "report.html").read_text().partition("<h3>Loss</h3>")[2].partition("</table>")[0]
     assert ">half life</th>" in table and ">62.5%</td>" in table
-    assert "| `half_life` | Made up |" in with_current_tables((ROOT / "docs" / "results.md").read_text())
+    assert "| `half_life` | Made up |" in with_current_tables(PAGE.read_text())
 
 
 @pytest.mark.parametrize("name", ["summary", "runs", "findings"])
@@ -84,13 +84,12 @@ def test_the_worker_imports_only_the_standard_library_numpy_and_its_framework():
                 imported |= {f"{node.module}.{alias.name}" for alias in node.names}
     outside = {name.split(".")[0] for name in imported} - sys.stdlib_module_names
     inside = {name.split(".")[1] for name in imported if name.startswith("bench.")}
-    assert outside == {"bench", "numpy", "mxnet", "gluoncv", "horovod", "torch"}
+    assert outside == {"bench", "numpy", "mxnet", "gluoncv", "horovod", "torch", "onnx"}
     assert inside == {"worker", "protocol", "errors", "text", "system"}
 
 
-def test_the_back_end_in_the_docs_trains_is_audited_and_meets_a_nan(tmp_path, monkeypatch):
-    code = (ROOT / "docs" / "extending.md").read_text().partition("## A back end")[2].split("```")[1]
-    (tmp_path / "numpy_back_end.py").write_text(code.removeprefix("python"))
+def test_the_example_back_end_trains_is_audited_and_meets_a_nan(tmp_path, monkeypatch):
+    shutil.copy(ROOT / "tests/support/numpy_back_end.py", tmp_path)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=":")
     host = LocalHost(NodePaths(tmp_path / "host"), Device(), Slot(cores=[0]), back_end="numpy_back_end")
     keys = {"model": "mlp", "seeds": 1, "variants": ["imperative", "hybridized", "amp"]}

@@ -17,6 +17,7 @@ from bench.store import ownership
 from bench.store.folder import Folder
 from bench.store.records import MatchRecord, RunRecord, Slot
 from bench.suite.load import load_suite
+from bench.worker.core.scripts.free_turn import FreeTurn
 from tests.support.helpers import made_result, made_run
 from tests.support.scripted import ScriptedHost
 
@@ -69,6 +70,24 @@ def test_the_advice_and_its_figures_are_those_of_the_runs_alone(tmp_path):
     (patch,) = (path / "patches").iterdir()
     assert patch.name.endswith("-hybridized.diff") and patch.read_text().endswith(DIFF)
     assert (len(result.stored.alone), len(result.runs)) == (3, 12)
+
+
+def test_rounds_that_agree_exactly_still_allow_for_the_machines_drift(tmp_path):
+    result = confirm(script_result(tmp_path / "result"), lambda name, _: ALONE[name])
+    row = result.summary.set_index("variant").loc["hybridized"]
+    assert [row.speedup_low, row.speedup, row.speedup_high] == pytest.approx([1.225, 1.25, 1.275], abs=0.001)
+
+
+@pytest.mark.parametrize(
+    ("turn", "seconds"),
+    [
+        (FreeTurn(0, 1, 5, 5), [1, 1, 1, 1, 1]),  # The script waits for the framework in every step.
+        (FreeTurn(0, 0.5, 4.5, 5), [1, 1, 1, 1, 1]),  # Half of each step overlaps with the next.
+        (FreeTurn(0, 0.1, 0.5, 5), [1.1, *[0.975] * 4]),  # It never waits, so the queue holds nearly all the work.
+    ],
+)
+def test_a_scripts_turn_is_not_charged_for_work_that_overlaps(turn, seconds):
+    assert turn.seconds(lead_in=1, steps=5) == pytest.approx(seconds)
 
 
 def test_a_variant_that_fails_alone_is_not_recommended(tmp_path):

@@ -8,9 +8,11 @@ import tomli_w
 import bench
 from bench.errors import UserError
 from bench.execution import manifest_of
+from bench.protocol.evidence import Failure
 from bench.store.folder import Folder
 from bench.store.records import MatchRecord, Slot
 from bench.suite.load import load_suite
+from bench.worker.core.scripts import last_lines
 from tests.support.helpers import made_run, matchbench
 
 
@@ -101,3 +103,8 @@ def test_runs_that_could_not_be_matched_are_said_to_be(script, tmp_path):
     runs = {"as-written": AS_WRITTEN, "hybridized": HYBRIDIZED}
     found = verdict(script, tmp_path, runs, unmatched="a and b were given different batches at step 3")
     assert "could not be matched in 2 of 2 seeds: a and b were given different batches at step 3." in found.sentence
+
+
+def test_a_scripts_last_lines_are_what_a_terminal_would_show():
+    printed = "\x1b[32mLoading\x1b[0m\r\n  0%|    |\r 50%|##  |\r100%|####|\x1b[K\r\nNo rows\n"
+    assert last_lines.added(Failure("error", ""), printed).last_lines == ("Loading", "100%|####|", "No rows")

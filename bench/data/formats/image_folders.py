@@ -1,7 +1,9 @@
-"""A folder of images for each class, as Gluon's ImageFolderDataset takes."""
+"""A folder of images for each class, as Gluon's ImageFolderDataset takes; or one folder of images with no labels."""
 
 from itertools import chain, zip_longest
 from pathlib import Path
+
+import numpy as np
 
 from bench.data import pictures
 from bench.data.builder import DatasetBuilder, Part
@@ -35,11 +37,18 @@ def parts(folder: Path) -> list[Part]:
         return [Part("train", inner["train"]), *[Part("test", test) for test in tests if _folders(test)][:1]]
     if "train" in inner and tests:
         raise UserError(inner["train"], "it has no folder for each class", "Sort the images into one for each.")
-    has_images = any(file.suffix.lower() in SUFFIXES for entry in inner.values() for file in _files(entry))
-    return [Part("train", folder)] if has_images else []
+    return [Part("train", folder)] if _images(folder) else []
+
+
+def _images(folder: Path) -> list[Path]:
+    return [file for file in _files(folder) if file.suffix.lower() in SUFFIXES]
 
 
 def read(builder: DatasetBuilder, part: Part) -> None:
+    if not any(map(_images, _folders(part.path))) and (loose := _images(part.path)):
+        unlabelled = [pictures.Picture(file, file, np.zeros(0)) for file in loose]
+        pictures.store(builder, part, lambda: unlabelled, ["no labels, since they are not in a folder for each class"])
+        return
     folders, others = _folders(part.path), sum(entry.is_file() for entry in _visible(part.path))
     if part.split == "train":
         builder.facts.class_names, builder.facts.classes = [folder.name for folder in folders], max(len(folders), 2)

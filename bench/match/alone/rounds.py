@@ -52,4 +52,4 @@ class Rounds:
 def _timings(run: Run) -> RunRecord:
     """Losses and faults are the business of the workload's matches."""
     kept = {"variant", "status", "batch_size", "turns", "lead_ins", "error", "signal", "traceback", "data_wait"}
-    return RunRecord(**{name: value for name, value in run.record() if name in kept})
+    return RunRecord(**{name: value for name, value in run.record() if name in (*kept, "prediction")})

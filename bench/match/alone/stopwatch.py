@@ -68,6 +68,7 @@ class Stopwatch:
         lead_in = int(max(paces) < LEAD_IN_BELOW_SECONDS and end - step >= 2 * turns)
         least = 0 if self.launcher.back_end.can("any_step") else _TURN_SECONDS_OF_A_SCRIPT
         size = round(max(least, _TURN_SECONDS[self.launcher.device.kind]) / min(paces))
+        size = end if self.plan.workload.predict else size  # A percentile needs every call that it can get.
         size = max(1, min(size, (end - step) // turns - lead_in))
         for first, steps in itertools.islice(_cut(step, end, size + lead_in, lead_in, self.plan.alone.breaks), turns):
             if first > step:

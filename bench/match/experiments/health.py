@@ -115,6 +115,8 @@ class HealthCheck:
             return Reason(why=Why.LOSS_NOT_SEEN)
         if checkup.python_changes:
             return Reason(why=Why.CHANGING_PYTHON)
+        if checkup.perhaps_frozen:
+            return Reason(why=Why.PERHAPS_FROZEN, detail=checkup.perhaps_frozen)
         return Reason(why=Why.TOO_FEW_ROWS) if checkup.health.rows < FEWEST_ROWS else None
 
     def _checkup(self, spec: RunSpec, last: Arrays, steps: int) -> health.Checkup:
@@ -142,7 +144,7 @@ class HealthCheck:
         if spec.workload.model.task != "classification":
             # A detector predicts boxes, which its loss cannot judge. Its heads get a gradient only from objects of
             # their own size, which the rows may lack.
-            idle = [weight for weight in seen.without_gradient if weight.reason != "cut"]
+            idle = [weight for weight in seen.without_gradient if weight.reason not in ("cut", "detached")]
             seen = seen.but(prediction=None, without_gradient=idle, learning=seen.learning.but(constant=None))
         info, phrases = spec.model_info, spec.back_end.phrases
         return health.Checkup(

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 
 from bench.causes import Cause
 from bench.diagnosis.shrinking import Shrinker
@@ -31,13 +30,18 @@ class Reproducers:
     def attached(self, finding: Finding) -> Finding:
         run = self._runs[finding.variant]
         symptom = _symptom(finding, run)
-        if not symptom or run.spec.back_end.lacks("reproduce") or run.spec.variant.bfloat16:
+        if not symptom:
             return finding
-        with suppress(Failed, OutOfTime), self._budget.spending():
-            script = self._script(finding, run, symptom)
-            if script and len(script) <= _LONGEST_SCRIPT:
-                return finding.but(reproducer=script)
-        return finding
+        if run.spec.back_end.lacks("reproduce") or run.spec.variant.bfloat16:
+            return finding.but(why_no_reproducer="not_supported")
+        try:
+            with self._budget.spending():
+                script = self._script(finding, run, symptom)
+        except (Failed, OutOfTime) as error:
+            return finding.but(why_no_reproducer="step_failed" if isinstance(error, Failed) else "out_of_time")
+        if script and len(script) <= _LONGEST_SCRIPT:
+            return finding.but(reproducer=script)
+        return finding.but(why_no_reproducer="too_long" if script else "not_alone")
 
     def _script(self, finding: Finding, run: Run, symptom: Symptom) -> str | None:
         spec = run.spec
@@ -54,8 +58,11 @@ class Reproducers:
             if earlier and (script := trials.confirmed(earlier.but(variant=variant, reference_dtype=reference))):
                 return script
             shrinker = Shrinker(self._capture(finding, run, symptom), empty, _culprit(finding, symptom))
-            with suppress(OutOfTime):
+            try:
                 shrinker.shrink(trials.shows)
+            except OutOfTime:
+                if not shrinker.best:
+                    raise
             if not shrinker.best:
                 return None
             self._smallest[key] = shrinker.best

@@ -7,7 +7,6 @@ from itertools import takewhile
 
 import numpy as np
 
-from bench.diagnosis.pairing import told_apart
 from bench.diagnosis.ports import findings as port_findings
 from bench.errors import Unfinished
 from bench.match.ports import pairing, side_by_side
@@ -18,7 +17,7 @@ from bench.match.processes.channel import SlotLost
 from bench.match.processes.launcher import Launcher
 from bench.match.processes.ranks import Failed
 from bench.match.run import Run
-from bench.protocol.arrays import Arrays
+from bench.protocol.arrays import Arrays, told_apart
 from bench.protocol.requests import ShowUpdates
 from bench.store.reasons import Reason, Why
 from bench.store.records import Finding

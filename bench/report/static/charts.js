@@ -4,15 +4,30 @@
 // pointer, touch or keyboard.
 
 const LEAST_DRAG = 12;
+const NEAR_A_MARK = 12;
 const PRINTED_WIDTH = 560;
 
 const nearest = (items, distance) => items.reduce((best, item) => (distance(item) < distance(best) ? item : best));
+const listed = (names) => new Intl.ListFormat("en-GB").format(names);
+
+// Whether two points of different lines, of one seed, are less than a pixel apart.
+const overlap = (a, b) => a.line.group === b.line.group && a.isMark === b.isMark && Math.hypot(a.left - b.left, a.top - b.top) < 1;
+
+// Says which lines hide each other. `lines` are lists of points.
+function coincidences(lines) {
+  const firstAlike = lines.map((points) =>
+    lines.find((other) => other.length === points.length && other.every((point, index) => overlap(point, points[index]))));
+  const groups = lines.map((first) => lines.filter((_, index) => firstAlike[index] === first));
+  const names = groups.filter((group) => group.length > 1).map((group) => listed(group.map(([point]) => point.line.name)));
+  return [...new Set(names)].map((each) => `${each} coincide.`).join(" ");
+}
 
 class ChartView {
   constructor(figure) {
     this.chart = JSON.parse(figure.querySelector("script").textContent);
     this.holder = figure.querySelector(".plot");
     this.readout = figure.querySelector("output");
+    this.coinciding = figure.querySelector(".coinciding");
     this.seeds = figure.querySelector("select");
     this.buttons = figure.querySelectorAll(".legend button");
     // The legend has a button for each name, in the order of the lines.
@@ -60,6 +75,7 @@ class ChartView {
     this.selection = addSvg(this.plot.svg, "rect", { class: "selection", y: MARGIN.top, height: PLOT_HEIGHT - MARGIN.top - MARGIN.bottom });
     this.current = null;
     this.readout.textContent = "";
+    this.coinciding.textContent = coincidences(this.plot.readable);
   }
 
   zoomTo(range) {
@@ -70,7 +86,8 @@ class ChartView {
   read(point) {
     this.current = point;
     for (const [name, value] of Object.entries({ cx: point.left, cy: point.top, r: 7 })) this.cursor.setAttribute(name, value);
-    this.readout.textContent = point.words();
+    const same = this.plot.readable.flat().filter((other) => other.line !== point.line && other.y === point.y && overlap(other, point));
+    this.readout.textContent = point.words() + (same.length ? ` (also ${listed(same.map(({ line }) => line.name))})` : "");
   }
 
   positionOf(event) {
@@ -80,7 +97,7 @@ class ChartView {
   onPointer(event) {
     const { x, y } = this.positionOf(event);
     const points = this.plot.readable.flat();
-    if (points.length) this.read(nearest(points, (point) => Math.hypot(point.left - x, point.top - y)));
+    if (points.length) this.read(nearest(points, (point) => Math.hypot(point.left - x, point.isMark ? NEAR_A_MARK : point.top - y)));
     if (this.dragStart == null) return;
     this.selection.setAttribute("x", Math.min(x, this.dragStart));
     this.selection.setAttribute("width", Math.abs(x - this.dragStart));
@@ -101,6 +118,7 @@ class ChartView {
     const across = { ArrowUp: -1, ArrowDown: 1 }[event.key];
     if (!lines.length || !(along || across) || event.altKey || event.ctrlKey || event.metaKey) return;
     event.preventDefault();
+    this.readout.scrollIntoView({ block: "nearest" });
     if (!this.current) return this.read(lines[0].at(event.key === "End" ? -1 : 0));
     const place = lines.findIndex((points) => points.includes(this.current));
     const points = lines.at((place + (across ?? 0)) % lines.length);

@@ -19,12 +19,30 @@ function applyFilter() {
     for (let each = element; each && !kept.has(each); each = around(each)) kept.add(each);
   }
   for (const element of elements) element.hidden = !kept.has(element);
+  for (const box of document.querySelectorAll(".tally div")) {
+    const number = box.querySelectorAll("[data-name]:not([hidden])").length;
+    box.querySelector("b").textContent = number || "none";
+    box.className = number ? box.dataset.look : "";
+  }
   document.querySelector("#filtered").textContent =
     !typed ? "" : kept.size ? `Showing only what has “${typed}” in its name.` : `Nothing here has “${typed}” in its name.`;
   refreshCharts();
 }
 
-filterBox.addEventListener("input", applyFilter);
+// The text is kept in the browser's history, so that Back brings back the box and the page together.
+const rememberFilter = () => history.replaceState({ filter: filterBox.value }, "");
+
+filterBox.addEventListener("input", () => {
+  const topOfMatches = document.querySelector("#top").getBoundingClientRect().bottom + scrollY;
+  const top = Math.min(scrollY, topOfMatches);
+  applyFilter();
+  rememberFilter();
+  scrollTo({ top });
+});
+addEventListener("hashchange", rememberFilter);
+
+filterBox.value = history.state?.filter ?? "";
+if (filterBox.value) applyFilter();
 
 // A link must land on its target, even on one that the filter has hidden.
 document.addEventListener("click", (event) => {
@@ -32,4 +50,5 @@ document.addEventListener("click", (event) => {
   if (!link || !document.getElementById(link.hash.slice(1))?.closest("[hidden]")) return;
   filterBox.value = "";
   applyFilter();
+  rememberFilter();
 });

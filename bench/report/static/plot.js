@@ -4,7 +4,6 @@
 
 const PLOT_HEIGHT = 230;
 const MARGIN = { top: 22, right: 22, bottom: 36, left: 56 };
-const MARK_SIZE = 4;
 const SHAPES_ON_A_LINE = 4;
 
 function addSvg(parent, tag, attributes, text = "") {
@@ -14,7 +13,7 @@ function addSvg(parent, tag, attributes, text = "") {
   return element;
 }
 
-// A line's points and marks, in the order of x. Each is `{x, y, words}`; `y` is null in a gap and in a mark.
+// A line's points and marks, in the order of x. Each is `{x, y, line, words}`; `y` is null in a gap and in a mark.
 function pointsOf(chart, line) {
   const who = [line.name + (line.emulated ? " (emulated)" : ""), line.group].filter(Boolean).join(", ");
   const where = (x) => (chart.time ? `${shownTime(x)} UTC` : `${chart.xLabel} ${shownNumber(chart.xTicks ? x : Math.floor(x))}`);
@@ -23,13 +22,12 @@ function pointsOf(chart, line) {
     const last = line.x ? first : Math.min(first + line.stride, line.steps) - 1;
     const words = () => {
       const place = last > first ? `mean of steps ${shownNumber(first)} to ${shownNumber(last)}` : where(first);
-      return `${line.notes?.[index] || who}, ${place}: ${chart.yLabel} ${shownNumber(y)}`;
+      return `${line.notes?.[index] || who}, ${place}: ${chart.yLabel} ${line.shown?.[index] ?? shownNumber(y)}`;
     };
-    return { x: (first + last) / 2, y, words };
+    return { x: (first + last) / 2, y, line, words };
   });
-  const subject = line.notes ? "" : `${who}, `;
-  const marks = (line.marks ?? []).map((x) => ({ x, y: null, isMark: true, words: () => `${subject}${where(x)}: ${chart.markLabel}` }));
-  return [...points, ...marks].sort((a, b) => a.x - b.x);
+  const marks = (line.marks ?? []).map((x) => ({ x, y: null, line, isMark: true, words: () => `${who}, ${where(x)}: ${chart.markLabel}` }));
+  return chart.inOrder ? points : [...points, ...marks].sort((a, b) => a.x - b.x);
 }
 
 function scalesFor(chart, points, zoom, width) {
@@ -76,9 +74,9 @@ function drawLine(svg, { line, look, points }, { offset, isCrowded, isFirstOfIts
       addSvg(group, "path", { class: "point", d: look.shape, transform: `translate(${point.left} ${point.top})` });
     }
   });
-  for (const { left, top } of points.filter((point) => point.isMark)) {
-    const cross = `M${left - MARK_SIZE} ${top - MARK_SIZE}l${2 * MARK_SIZE} ${2 * MARK_SIZE}m0 ${-2 * MARK_SIZE}l${-2 * MARK_SIZE} ${2 * MARK_SIZE}`;
-    addSvg(group, "path", { class: "mark", d: cross });
+  // A mark has no value, so it is a rule across the whole height.
+  for (const { left } of points.filter((point) => point.isMark)) {
+    addSvg(group, "line", { class: "mark", x1: left, x2: left, y1: MARGIN.top - 6, y2: PLOT_HEIGHT - MARGIN.bottom + 4 });
   }
 }
 
@@ -95,12 +93,10 @@ function drawPlot(holder, chart, series, zoom, width) {
   drawAxes(svg, chart, scales, box);
   const [low, high] = scales.range;
   const names = [...new Set(series.map(({ line }) => line.name))];
-  const marked = [...new Set(series.filter(({ line }) => line.marks?.length).map(({ line }) => line.name))];
   const readable = series.map((each, index) => {
     const { name } = each.line;
-    const markTop = chart.marksAtZero ? box.bottom : box.top + 2.6 * MARK_SIZE * marked.indexOf(name);
     const points = each.points.filter(({ x }) => x >= low && x <= high)
-      .map((point) => ({ ...point, left: box.x(point.x), top: point.y === null ? markTop : box.y(point.y) }));
+      .map((point) => ({ ...point, left: box.x(point.x), top: point.y === null ? box.bottom : box.y(point.y) }));
     const isFirstOfItsName = series.findIndex(({ line }) => line.name === name) === index;
     drawLine(svg, { ...each, points }, { offset: (names.indexOf(name) + 0.5) / names.length, isCrowded: series.length > 8, isFirstOfItsName });
     return points.filter((point) => point.y !== null || point.isMark);

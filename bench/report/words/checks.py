@@ -9,6 +9,7 @@ from bench.analysis.workload import VariantResult
 from bench.analysis.worsening import Worsening
 from bench.protocol.health import FEWEST_ROWS
 from bench.report import formats
+from bench.report.words import prediction
 from bench.store.reasons import Reason, Why
 from bench.store.records import FAILED
 from bench.text import count, listing
@@ -40,6 +41,7 @@ _BECAUSE = {
     Why.CUT_SHORT: "the check was cut short: {detail}",
     Why.NO_EPOCH_END: "the end of an epoch was not reached, and nor was the validation: {detail}",
     Why.NOT_YET_LEARNT: "the model is no better than a constant guess after {step} steps, but may be slow to start",
+    Why.PERHAPS_FROZEN: "{detail}",
     Why.OTHER_LOSS: "the two losses are on other scales or other data, and no validation accuracy settles it",
     Why.LOSS_NOT_SEEN: "of a limit of matchbench's: it cannot tell how the script's loss is computed",
     Why.UNPAIRED: "matchbench could not pair its weights with the baseline's: {detail}",
@@ -62,6 +64,12 @@ _BECAUSE = {
     Why.TOO_NOISY: "the seeds vary too much to tell, so it takes more of them",
     Why.NOT_TIMED: "the two were not timed side by side",
     Why.EMULATED: "float16 is emulated on a CPU, where its speed means nothing",
+    Why.UNTRAINED: "the weights are not trained: some or all were drawn at random",
+    Why.NO_SCORE: "the data has no labels that the model's first output can be scored against",
+    Why.FEW_HELD_OUT: "too few rows are held out to tell",
+    Why.NO_BETTER_THAN_A_CONSTANT: "even in float32 the model does little better than a constant guess on these rows, "
+    "so it is untrained, or the data is not scaled or labelled as it expects",
+    Why.ROUNDING_MOVES_IT: "the predictions differ, but rounding alone moves the model's own as far",
 }
 
 
@@ -76,6 +84,8 @@ def not_known(reason: Reason) -> str:
 def reason(variant: VariantResult, result: CheckResult) -> str:
     """What the outcome rests on."""
     figure = f"{worsening(variant, result.change)} " if result.change else ""
+    if result.check is Check.QUALITY and variant.quality:
+        figure = f"{prediction.quality(variant)} "
     if result.reason:
         return figure + not_known(result.reason)
     return figure.strip() or (_passed if result.outcome == "passed" else _failed)(variant, result.check)
@@ -86,9 +96,12 @@ def _passed(variant: VariantResult, check: Check) -> str:
     if check is Check.COMPLETION:
         return f"No error, crash or hang in {runs}."
     if check is Check.FINITE:
-        return f"No NaN or infinity in {runs}."
+        return f"No NaN{'' if variant.workload.entry.predicts else ' or infinity'} in {runs}."
     if check is Check.HEALTH:
         return "The health check found no fault in the model or its training."
+    if variant.workload.entry.predicts and baseline is not variant:
+        likeness = "are identical to" if variant.agreement == "identical" else "match, to within rounding,"
+        return f"The audited predictions {likeness} those of the model's Python."
     if not baseline or baseline is variant:
         return "It is the baseline, and the audit found nothing against it."
     if variant.is_other_code and variant.agreement != "differs":
@@ -100,10 +113,17 @@ def _passed(variant: VariantResult, check: Check) -> str:
     return agreements.get(variant.agreement, f"It differs from {baseline.name}, and the audit found against that one.")
 
 
+def agreement(variant: VariantResult) -> str:
+    """For a table."""
+    return "by quality" if variant.is_judged_by_quality and variant.agreement == "unchecked" else variant.agreement
+
+
 def same_training(variant: VariantResult) -> str:
     """What the code does after the last step of the run is not seen, so the number of steps is said."""
-    first, steps = variant.workload.variants[0], count(max(len(run.losses) for run in variant.runs), "step")
+    first, steps = variant.workload.variants[0], count(max(run.steps for run in variant.runs), "step")
     rounding = "" if variant.agreement == "identical" else ", to within rounding"
+    if variant.workload.entry.predicts:
+        return f"{variant.name} predicts what the workload's model does{rounding}."
     return f"{variant.name} agrees with {first.name} in a run of {steps}{rounding}."
 
 
@@ -151,5 +171,6 @@ def _not_checked(reason: Reason, found: list[tuple[VariantResult, Check]]) -> st
         # The model's health is the same in every variant that runs the workload's code, so none is named for it.
         is_shared = check is Check.HEALTH and reason.why is not Why.NOT_THE_WORKLOADS_CODE
         names = listing(variant.name for variant, each in found if each is check)
-        subjects.append(SUBJECTS[check] if is_shared else f"{SUBJECTS[check]} in {names}")
+        subject = "quality" if check is Check.QUALITY and workload.entry.predicts else SUBJECTS[check]
+        subjects.append(subject if is_shared else f"{subject} in {names}")
     return f"{', and '.join(subjects)}, {because(reason)}."

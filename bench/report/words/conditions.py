@@ -20,7 +20,8 @@ def explained(workload: WorkloadResult) -> Iterator[str]:
         first = workload.rounds[0]
         slot, is_a_script = first.slots[0], "script" in workload.entry.definition
         machine = count(len(slot.cores), "processor") + (f" and one {slot.name}" if slot.kind == "gpu" else "")
-        code = "the script itself, with its loader and any patch," if is_a_script else "a plain training loop"
+        loop = "a plain loop of calls" if workload.entry.predicts else "a plain training loop"
+        code = "the script itself, with its loader and any patch," if is_a_script else loop
         yield (
             f"Alone: {code} on {machine}, with the threads and the allocator that it gets there, "
             f"in {count(len(workload.rounds), 'round')} of fresh processes."
@@ -28,7 +29,8 @@ def explained(workload: WorkloadResult) -> Iterator[str]:
     if any(of(variant) == IN_A_SLOT for variant in workload.variants) and workload.matches[0].slots:
         slot = workload.matches[0].slots[0]
         room = "one GPU" if slot.kind == "gpu" else f"{count(max(len(slot.cores), 1), 'pinned core')}"
-        yield f"In a slot: on {room}, with the mode forced and without the wait for data. Alone, the figure may differ."
+        how = "" if workload.entry.predicts else ", with the mode forced and without the wait for data"
+        yield f"In a slot: on {room}{how}. Alone, the figure may differ."
 
 
 def why_not_alone(variant: VariantResult) -> str | None:

@@ -7,8 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.store.folder import REPRODUCERS, SUITE, Stored
-from bench.store.records import Finding, MatchRecord
+from bench.store.records import Finding, MatchRecord, NoReproducer
 from bench.text import listing, plural
+
+_NO_REPRODUCER: dict[NoReproducer, str] = {
+    "not_supported": "none is written for PyTorch or for bfloat16",
+    "out_of_time": "the time for replays ran out. Raise `replay_seconds` to get one",
+    "step_failed": "the step failed when it was recorded one operator at a time",
+    "not_alone": "the fault did not show when the step's operators were called outside the model",
+    "too_long": "the smallest script that shows the fault is too long to read",
+}
 
 
 def remedy(finding: Finding) -> str | None:
@@ -61,6 +69,11 @@ class FindingGroup:
     @property
     def reproducer_path(self) -> str | None:
         return reproducer_path(self.reproducer) if self.reproducer else None
+
+    @property
+    def why_no_reproducer(self) -> str | None:
+        why = None if self.reproducer else self.example.why_no_reproducer
+        return why and f"There is no reproducer: {_NO_REPRODUCER[why]}."
 
     @property
     def scope(self) -> str:

@@ -7,7 +7,7 @@ from bench.analysis.assessment import Assessment
 from bench.analysis.checks import Check
 from bench.analysis.workload import VariantResult, WorkloadResult
 from bench.report import formats
-from bench.report.words import checks, conditions, tuning
+from bench.report.words import checks, conditions, prediction, tuning
 from bench.store.folder import Stored
 from bench.text import count, listing
 
@@ -67,6 +67,7 @@ def variant_note(assessment: Assessment, variant: VariantResult) -> str | None:
 def notes(workload: WorkloadResult) -> list[str]:
     """Notes on a workload, such as how its data was read and why some cells of its table are empty."""
     found = [*conditions.explained(workload), *filter(None, [conditions.idle_cores(workload)])]
+    found += prediction.notes(workload)
     found += tuning.notes(workload.entry.search) if workload.entry.search else []
     found += [note for match in workload.matches for note in match.notes]
     subjects: dict[str, list[str]] = defaultdict(list)

@@ -115,7 +115,7 @@ def _unresolved(assessment: Assessment, best: VariantResult) -> Iterator[str]:
     elif any(contest.with_every_stall for contest in contests):
         yield "More steps would help."
     else:
-        steps = max(len(run.losses) for run in best.runs)
+        steps = max(run.steps for run in best.runs)
         effort = max((ties.to_settle(each, steps) for each in contests), key=lambda effort: effort.seeds or math.inf)
         ways = [count(number, noun) for number, noun in ((effort.seeds, "seed"), (effort.steps, "step")) if number]
         yield f"About {' or '.join(ways)} would settle it." if ways else "Only a quieter machine would settle it."

@@ -11,7 +11,7 @@ from bench.analysis.workload import VariantResult, WorkloadResult
 from bench.causes import Cause
 from bench.diagnosis import wording
 from bench.protocol.learning import LEARNT, Learning, is_lower
-from bench.report.words import checks, speed
+from bench.report.words import checks, prediction, speed
 from bench.store.records import FAILED, WorkloadEntry
 from bench.text import count, listing
 
@@ -43,7 +43,7 @@ class Verdict:
     explanation: str | None = None
     """Where the gap in speed comes from."""
     how_to_get: str | None = None
-    """For a script: which variant `script_lines` give."""
+    """For a script: which variant `script_lines` give. For predictions: where the exports are."""
     script_lines: tuple[str, ...] = ()
 
     @property
@@ -63,7 +63,7 @@ def of(assessment: Assessment) -> Verdict:
         _health(workload),
         _opened("The loader is the limit:", speed.loader(assessment)),
         _opened(*advice) if advice else [],
-        *([Piece(each)] for each in speed.remarks(assessment)),
+        *([Piece(each)] for each in (*prediction.remarks(assessment), *speed.remarks(assessment))),
         *_faults(assessment),
         _other_findings(assessment.usable),
         *([Piece(each)] for each in _reassurances(assessment)),
@@ -81,7 +81,7 @@ def of(assessment: Assessment) -> Verdict:
         unresolved=tuple(each.name for each in assessment.unresolved),
         troubled=not assessment.usable or any(assessment.having(each, "failed") for each in workload.variants),
         explanation=speed.explanation(assessment),
-        how_to_get=how_to_get,
+        how_to_get=how_to_get or prediction.how_to_get(assessment),
         script_lines=lines,
     )
 
@@ -141,6 +141,8 @@ def _with_their_causes(variants: Sequence[VariantResult]) -> list[Sentence]:
 def _objection(variant: VariantResult) -> tuple[str, tuple[Cause, ...]]:
     """What is the matter with it, unless its causes say so already; and those causes."""
     causes = tuple(sorted({finding.cause for finding in variant.findings}))
+    if variant.quality and variant.is_degraded:
+        return f"keeps {variant.quality.kept:.1%} of float32's quality", causes
     if variant.wrong or not (variant.nan_runs or variant.failed_runs):
         if any(finding.wrong and finding.cause.about.objection for finding in variant.findings):
             return "", causes

@@ -15,6 +15,7 @@ import numpy as np
 from bench.errors import UserError
 from bench.protocol.arrays import Array
 from bench.protocol.dataset import Dataset, Split
+from bench.protocol.prediction import CALIBRATION_ROWS
 from bench.protocol.rows import BatchRows, SparseRows
 from bench.protocol.workload import DEFAULT_STEPS, MAX_STEPS, WorkloadSpec
 from bench.worker.batches import images
@@ -71,7 +72,10 @@ class Batches:
             self._held_out = None
         elif workload.validation:
             self._hold_out(workload.validation)
-        self._crop, self._flip = workload.data.crop, workload.data.flip
+        elif workload.predict and not self._held_out and dataset.facts.epoch_starts is None and len(self._train) > 3:
+            # Nothing trains, so the rows are better spent on judging than on calibration.
+            self._hold_out(1 - min(CALIBRATION_ROWS, len(self._train) // 4) / len(self._train))
+        self._crop, self._flip = (None, None) if workload.predict else (workload.data.crop, workload.data.flip)
         self._mean, self._std = self._statistic("mean"), self._statistic("std")
         shape = dataset.train.inputs[0].shape[1:]
         if (self._crop or self._flip) and len(shape) != 3:
@@ -137,7 +141,8 @@ class Batches:
         if facts.epoch_starts is None:
             epochs = positions // total
             rows = np.concatenate([self._order(e)[positions[epochs == e] % total] for e in np.unique(epochs).tolist()])
-            return self._take(self.dataset.train, rows, rows, step)
+            split = self.dataset.redrawn or self.dataset.train
+            return self._take(split, (epochs * len(self.dataset.train) + rows) % len(split), rows, step)
         if facts.exhausted and positions[0] >= total:
             raise EmptyEpoch(f"epoch {len(facts.epoch_starts)} gave no batches, after {total:,} rows before it")
         positions %= total
@@ -145,19 +150,32 @@ class Batches:
         rows = positions - starts[np.searchsorted(starts, positions, "right") - 1]
         return self._take(self.dataset.train, positions, rows, step)
 
-    def held_out(self, size: int) -> Iterator[tuple[Batch, int]]:
-        """Full batches of the test rows, each with how many of its rows count; the last is padded."""
+    def of_size(self, size: int, seed: int | None = None) -> Batches:
+        """The same data in other batches. A loader's batches that differ in shape stay as they are."""
+        return Batches(self.dataset, self.workload, self.seed if seed is None else seed, size, self.image_size)
+
+    def first_rows(self, rows: int) -> Iterator[Batch]:
+        """The first batches: enough to hold this many rows, or all the rows if there are fewer."""
+        return map(self.__getitem__, range(math.ceil(min(rows, len(self._train)) / self.size)))
+
+    def held_out(self, size: int, sample: slice | None = None) -> Iterator[tuple[Batch, int]]:
+        """Full batches of the test rows, each with how many of its rows count; the last is padded.
+
+        With `sample`, the rows come in one random order, and only that stretch of the batches is given.
+        """
         if not self._held_out:
             return
         split, rows = self._held_out
-        if split.batch_starts is not None:
-            for chosen in np.split(rows, split.batch_starts[1:-1]):
-                yield self._take(split, chosen, chosen), len(chosen)
-            return
-        for start in range(0, len(rows), size):
-            chosen = rows[start : start + size]
-            padded = np.resize(chosen, size)
-            yield self._take(split, padded, padded), len(chosen)
+        shuffled = np.random.default_rng(0).permutation if sample else np.asarray
+        if split.batch_starts is None:
+            rows = shuffled(rows)
+            chosen = [rows[start : start + size] for start in range(0, len(rows), size)]
+        else:
+            as_made = np.split(rows, split.batch_starts[1:-1])
+            chosen = [as_made[number] for number in shuffled(np.arange(len(as_made)))]
+        for real in chosen[sample or slice(None)]:
+            padded = np.resize(real, size) if split.batch_starts is None else real
+            yield self._take(split, padded, padded), len(real)
 
     @property
     def training_rows(self) -> int:

@@ -23,6 +23,11 @@ def image_size(workload: WorkloadSpec, dataset: Dataset) -> tuple[int, int] | No
 
 def output_width(workload: WorkloadSpec, dataset: Dataset) -> int:
     """The class count, or for a loss that compares like with like, the width of the label."""
+    if not dataset.train.labels:
+        if classes := workload.predict and (workload.data.classes or workload.model.options.get("classes")):
+            return int(classes)
+        fix = "Say how many classes there are, with data.classes." if workload.predict else ""
+        raise UserError(workload.name, "the data has no labels", fix or "Sort images into a folder for each class.")
     labels, loss = dataset.train.labels[0], workload.loss
     if loss and (loss.name != "softmax_cross_entropy" or not loss.options.get("sparse_label", True)):
         return math.prod(labels.shape[1:])

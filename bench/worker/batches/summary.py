@@ -20,7 +20,8 @@ def data_info(batches: Batches, classes: int | None, class_axis: int, looks_up: 
         sizes["labels"] = scale.size(batch.labels[0])
     shapes_vary = batches.dataset.train.batch_starts is not None
     loader = facts.loader_seconds, facts.loader_prefetches
-    return DataInfo(describe(batches), batches.image_size, classes, class_axis, shapes_vary, sizes, *loader)
+    described = describe(batches), batches.image_size, classes, class_axis
+    return DataInfo(*described, shapes_vary, sizes, *loader, batches.held_out_rows)
 
 
 def notes(batches: Batches, classes: int | None) -> Iterator[str]:
@@ -30,7 +31,7 @@ def notes(batches: Batches, classes: int | None) -> Iterator[str]:
             f"Throughput counts {count(batches.size, 'row')} a step, which is their average, rounded."
         )
     nothing_held_out = batches.workload.validation is None and not batches.dataset.test
-    if classes and nothing_held_out and batches.dataset.facts.epoch_starts is None:
+    if classes and nothing_held_out and not batches.held_out_rows and batches.dataset.facts.epoch_starts is None:
         yield "There is no accuracy, since no rows are held out: `validation` sets a share of them aside."
 
 

@@ -18,6 +18,7 @@ from bench.worker.core.locating import locate
 from bench.worker.core.loop import Loop
 from bench.worker.core.memory import OwnMemory
 from bench.worker.core.ports import requests as ports
+from bench.worker.core.prediction import requests as prediction
 from bench.worker.core.profiler import Profiler
 from bench.worker.core.runner import Runner, Waiting, waited
 
@@ -56,6 +57,7 @@ class Handlers:
             requests.ProfileStep: lambda _: self._profile_step(),
             requests.ReadProfile: lambda _: self._profiler.read(),
             **ports.handlers(lambda: self._runner),
+            **prediction.handlers(lambda: self._runner),
             **framework.own_handlers(lambda: self._runner),
         }
 

@@ -59,6 +59,7 @@ class Loop:
             progress.lead_in_seconds += step.seconds
         else:
             progress.seconds += step.seconds
+            progress.latencies += [step.seconds] if runner.spec.workload.predict else []
         if step.data_seconds is not None:
             progress.data_seconds = (progress.data_seconds or 0) + step.data_seconds
         progress.losses.append(step.loss)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ import numpy as np
 from bench.errors import UserError
 from bench.protocol.dataset import Dataset, Split, Writer, stored
 from bench.protocol.node import NodePaths
-from bench.protocol.workload import DEFAULT_STEPS, WorkloadSpec
+from bench.protocol.workload import DEFAULT_BATCH_SIZE, DEFAULT_STEPS, WorkloadSpec
 from bench.worker.batches import folders
 from bench.worker.batches.order import EmptyEpoch
 from bench.worker.core.returned_data import Example, LoaderClock, ReturnedData
@@ -44,6 +46,7 @@ def obtain(
     apart: Path | None = None,
 ) -> Dataset:
     """Arrays are stored once per node. An iterator is read once per seed, so that all runs get the same batches.
+    So is a Dataset with a random transform, as often as the run has epochs.
 
     `call_data` seeds every generator and calls data(). With `apart`, it is called afresh, and what it gives is stored
     in that folder.
@@ -66,25 +69,48 @@ def obtain(
                 writer.facts.loader_prefetches = reader.prefetches(loader)
         for split, source in sources.items():
             _store_whole(writer, reader, source, split)
+        if "train" in sources and not isinstance(sources["train"], Example):
+            writer.facts.draws_at_random = _draws_at_random(reader, sources["train"], place)
+
+    def redraw(writer: Writer, epochs: int) -> None:
+        source = reader.splits(call_data(seed))["train"]
+        for _ in range(epochs):
+            _store_whole(writer, reader, source, "train")
 
     stream = apart / "stream" if apart else folders.for_one_seed(workload, seed, paths)
     if not stream.exists():
-        try:
-            return stored(folder, place, lambda writer: fill(writer, for_one_seed=False))
-        except _IsIterator:
-            pass
+        with suppress(_IsIterator):
+            dataset = stored(folder, place, lambda writer: fill(writer, for_one_seed=False))
+            if not dataset.facts.draws_at_random or (epochs := _epochs_begun(workload, len(dataset.train))) < 2:
+                return dataset
+            again = stored(stream.with_name(f"{stream.name}-{epochs}-draws"), place, partial(redraw, epochs=epochs))
+            return replace(dataset, redrawn=again.train)
     return stored(stream, place, lambda writer: fill(writer, for_one_seed=True))
+
+
+def _draws_at_random(reader: ReturnedData, dataset: Any, place: object) -> bool:
+    rows = range(min(_ROWS_AT_ONCE, len(dataset)))
+    if not rows:
+        return False
+    first, second = (_stacked(reader, dataset, rows, place) for _ in range(2))
+    pairs = zip((*first.inputs, *first.labels), (*second.inputs, *second.labels))
+    return any(np.asarray(one).tobytes() != np.asarray(other).tobytes() for one, other in pairs)
+
+
+def _epochs_begun(workload: WorkloadSpec, rows: int) -> int:
+    samples = (workload.steps or DEFAULT_STEPS) * (workload.batch_size or DEFAULT_BATCH_SIZE)
+    return math.ceil(workload.epochs or samples / (rows * (1 - (workload.validation or 0))))
 
 
 def with_labels_for_the_loss(dataset: Dataset, workload: WorkloadSpec, has_own_loss: Callable[[], bool]) -> Dataset:
     """Two classes are -1 and +1 for a hinge or logistic loss, and 0 and 1 for cross-entropy."""
-    if workload.data.from_model_file:
+    if workload.data.from_model_file or not dataset.train.labels:
         return dataset
     if loss := workload.loss:
         signed = loss.name in _LOSSES_OF_SIGNS and loss.options.get("label_format", "signed") == "signed"
         if not signed and loss.name not in (*_LOSSES_OF_CLASS_NUMBERS, "logistic"):
             return dataset
-    elif workload.model.is_file and (not dataset.facts.signed_labels or has_own_loss()):
+    elif workload.model.is_file and (not dataset.facts.signed_labels or (not workload.predict and has_own_loss())):
         return dataset  # What the model's own loss wants is not known.
     else:
         signed = False

@@ -17,6 +17,7 @@ from bench.protocol.node import Breadcrumb, NodePaths
 from bench.protocol.spec import Device, RunSpec
 from bench.protocol.workload import WorkloadSpec
 from bench.worker.core.framework import Framework
+from bench.worker.core.prediction import exported
 from bench.worker.core.runner import MayWait, Runner, Waiting, waited
 from bench.worker.mxnet import devices, failures, hello, reproducer
 from bench.worker.mxnet.graphs import operators
@@ -25,6 +26,8 @@ from bench.worker.mxnet.models import model_file, prepare, sources
 from bench.worker.mxnet.models.loaded import LoadedModel
 from bench.worker.mxnet.modes.gluon import Hybridized, Imperative
 from bench.worker.mxnet.modes.symbolic import Symbolic
+from bench.worker.mxnet.prediction import exporting
+from bench.worker.mxnet.prediction.modes import GluonPredictor, ModulePredictor
 from bench.worker.mxnet.same_draws import MXNetSameDraws
 from bench.worker.mxnet.seeding import seed_everything
 from bench.worker.mxnet.training import distributed, saved_states
@@ -62,7 +65,15 @@ class MXNet(Framework):
         return None
 
     def start(self, spec: RunSpec) -> MayWait[tuple[Runner, Started]]:
+        if spec.export:
+            return exported.start(spec, self.paths, self.breadcrumb)
+        started = time.perf_counter()
         model = LoadedModel(spec, self.paths)
+        if spec.workload.predict:
+            predictor = (ModulePredictor if spec.variant.mode == "symbolic" else GluonPredictor)(model, self.breadcrumb)
+            seconds = time.perf_counter() - started
+            seed_everything(spec.seed)
+            return predictor, Started(hash_weights(spec.model_info.weights), seconds)
         runner = _RUNNERS[spec.variant.mode](model, self.breadcrumb)
         first = runner.stage(runner.batches[0])
         for rule in reversed(runner.graphs.rules):
@@ -90,6 +101,7 @@ class MXNet(Framework):
             requests.TryProgram: lambda request: reproducer.try_program(request, self.breadcrumb),
             requests.Retrace: lambda request: with_forward_pass(retrace.first_changed_call, request),
             requests.RunGraph: lambda _: with_forward_pass(retrace.operators_that_must_broadcast),
+            **exporting.handlers(runner, self.paths),
         }
 
     def same_draws(self, seed: int) -> MXNetSameDraws:

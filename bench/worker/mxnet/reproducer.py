@@ -15,7 +15,7 @@ from bench.protocol.node import Breadcrumb
 from bench.protocol.program import Operand, Program
 from bench.protocol.requests import TryProgram
 from bench.text import listing
-from bench.worker.mxnet import switches
+from bench.worker.mxnet import old_numpy, switches
 from bench.worker.mxnet.graphs import rules
 from bench.worker.mxnet.graphs.operators import Call
 
@@ -167,6 +167,7 @@ def write(program: Program) -> str:
         *_docstring(program),
         f"import {', '.join(modules)}",
         *(f"os.environ[{name!r}] = {value!r}" for name, value in env.items()),
+        *old_numpy.lines(),
         "import mxnet as mx",
         "import numpy as np",
         "",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from bench.worker.core.framework import Framework
 from bench.worker.core.runner import Runner
 from bench.worker.torch import data, like_mxnet, no_draws, precision, settings
 from bench.worker.torch.model import Model, run_file
+from bench.worker.torch.predictor import TorchPredictor
 from bench.worker.torch.prepare import prepare
 from bench.worker.torch.runner import TorchRunner
 from bench.worker.torch.same_draws import TorchSameDraws
@@ -77,12 +79,16 @@ class PyTorch(Framework):
         info, details = spec.model_info, spec.model_info.details
         if spec.no_draws and spec.variant.traced:
             no_draws.wrap_functions()
+        started = time.perf_counter()
         model = Model(spec.workload, spec.seed, spec.device, self.paths, details["is_port"])
         batches = Batches(model.dataset, spec.workload, spec.seed, spec.batch_size, info.data.image_size)
         model.dtypes = details["dtypes"]
         if details["is_tied"]:
             like_mxnet.tie_group_norms(model.net)
         model.make_lazy_weights(model.to_device(batches[0]))
+        if spec.workload.predict:
+            predictor = TorchPredictor(spec, self.breadcrumb, batches, model)
+            return predictor, Started(hash_weights(info.weights), time.perf_counter() - started)
         model.freeze()
         runner = TorchRunner(spec, self.breadcrumb, batches, model)
         runner.load(info.weights)

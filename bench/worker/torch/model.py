@@ -93,16 +93,16 @@ class Model:
             for name in matching(parameters, pattern, f"{self._workload.name}, freeze"):
                 parameters[name].requires_grad_(False)
 
-    def to_device(self, batch: Batch) -> Staged:
-        def staged(arrays: Sequence[Any], dtypes: Sequence[str]) -> list[Any]:
-            return [
-                torch.tensor(np.asarray(array), dtype=getattr(torch, dtype), device=self.device)
-                for array, dtype in zip(arrays, dtypes)
-            ]
+    def as_tensors(self, arrays: Sequence[Any], dtypes: Sequence[str]) -> list[Any]:
+        return [
+            torch.tensor(np.asarray(array), dtype=getattr(torch, dtype), device=self.device)
+            for array, dtype in zip(arrays, dtypes)
+        ]
 
-        inputs = staged(batch.inputs, self.dtypes[0])
+    def to_device(self, batch: Batch) -> Staged:
+        inputs, labels = self.as_tensors(batch.inputs, self.dtypes[0]), self.as_tensors(batch.labels, self.dtypes[1])
         # If the data has no labels, the loss is given the inputs. It gets copies, which the network cannot overwrite.
-        return Staged(inputs, staged(batch.labels, self.dtypes[1]) or [x.clone() for x in inputs], batch.rows)
+        return Staged(inputs, labels or [x.clone() for x in inputs], batch.rows)
 
     def make_lazy_weights(self, batch: Staged) -> None:
         """A lazy layer learns its shapes, and draws its weights, at its first call."""

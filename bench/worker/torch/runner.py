@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch._inductor.config
 from torch._dynamo.utils import counters
 
 from bench.protocol.arrays import Array, hash_values
@@ -19,8 +18,7 @@ from bench.protocol.spec import RunSpec
 from bench.protocol.training import Update, Updates
 from bench.worker.batches.order import Batch, Batches
 from bench.worker.core.model_runner import ModelRunner, Staged
-from bench.worker.core.runner import Unsupported
-from bench.worker.torch import errors, like_mxnet, precision, rules, saving, settings, traps
+from bench.worker.torch import compiling, errors, like_mxnet, precision, rules, saving, settings, traps
 from bench.worker.torch.model import Model
 from bench.worker.torch.no_draws import NoDraws
 from bench.worker.torch.optimizers import Updater
@@ -50,7 +48,7 @@ class TorchRunner(ModelRunner):
         self._rules += [rules.Clipping(spec.clip, Sites(model.modules))] if spec.clip else []
         self._context = self._rules_and_autocast if self._rules else self._autocast
         # A clip is placed by its line of source, which compiled code does not have.
-        self._net = _compiled(model.net) if spec.variant.traced and not spec.clip else model.net
+        self._net = compiling.compiled(model.net) if spec.variant.traced and not spec.clip else model.net
         self._has_yet_to_compile = self._net is not model.net
         self._hook = model.function("after_step")
         self.after_step = self._call_after_step if self._hook else None
@@ -78,7 +76,7 @@ class TorchRunner(ModelRunner):
             self.outputs = self._model.call(self._net, batch.inputs)
         if self._has_yet_to_compile:
             self._has_yet_to_compile = False
-            _require_a_graph()
+            compiling.require_a_graph()
 
     def compute_loss(self, batch: Staged) -> None:
         self.loss = self.loss_of(self.outputs, batch)
@@ -197,19 +195,3 @@ class TorchRunner(ModelRunner):
             found.schedules.append(updater.rates_ahead())
             return found.but(updates={name: update.but(schedule=0) for name, update in found.updates.items()})
         return found
-
-
-def _compiled(net: Any) -> Any:
-    if settings.is_exact():
-        torch._inductor.config.fallback_random = True  # Then it draws what the eager model draws.
-    return torch.compile(net)
-
-
-def _require_a_graph() -> None:
-    """PyTorch runs whatever it cannot compile eagerly, and says nothing."""
-    if not counters["stats"]["unique_graphs"]:
-        reasons = [
-            reason.strip().splitlines()[0] for kind in ("graph_break", "unimplemented") for reason in counters[kind]
-        ]
-        why = f" ({reasons[0].rstrip('.')})" if reasons else ""
-        raise Unsupported(f"torch.compile captured no graph{why}, so it would only run eagerly")

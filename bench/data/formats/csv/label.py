@@ -1,4 +1,10 @@
-"""Which column of a CSV file is the label. It is guessed only where the signs agree."""
+"""Which column of a CSV file is the label. It is guessed only where the signs agree.
+
+The first of these that applies is taken: a column named as a label; a file of labels beside the table; in a table with
+gaps or several text columns, a first or last column of classes that is named like an outcome; in any other, the only
+column of text, or the only end column that looks like class numbers. For a regression any column of numbers could be
+the label, so the last two rules do not apply.
+"""
 
 import math
 from collections import Counter

@@ -23,7 +23,10 @@ def missing(recorded: RecordedStep, names: Iterable[str]) -> Iterator[WeightWith
             continue  # To call a layer with gradients switched off is to freeze it.
         elif not any(map(recorded.is_handed_a_gradient, layers)):
             cut_at = _cut_at(recorded, later)
-            if not (cut_at and _is_meant(recorded, cut_at)):
+            if cut_at and cut_at.has("stops_gradient") and any(each.any() for each in recorded.gradients.values()):
+                if not recorded.follows_every_layer(cut_at):  # That would be a target for the loss, as a teacher's is.
+                    yield WeightWithoutGradient(name, "detached", cut_at.named)
+            elif not (cut_at and cut_at.has("times_zero")):  # A plain 0 switches a term off on purpose.
                 yield WeightWithoutGradient(name, "cut", cut_at.named if cut_at else None)
         elif (
             recorded.values[number].array.ndim > 1
@@ -38,11 +41,3 @@ def _cut_at(recorded: RecordedStep, later: list[RecordedCall]) -> RecordedCall |
     return next(
         (each for each in without if each is handed or any(x is handed for x in recorded.after(each.outputs))), handed
     )
-
-
-def _is_meant(recorded: RecordedStep, cut_at: RecordedCall) -> bool:
-    """Whether a plain 0 switches a term off there, or the cut makes a target for the loss, as a teacher's output is."""
-    if cut_at.has("stops_gradient"):
-        trains_something = any(gradient.any() for gradient in recorded.gradients.values())
-        return trains_something and recorded.follows_every_layer(cut_at)
-    return cut_at.has("times_zero")

@@ -7,14 +7,17 @@ import re
 from contextlib import suppress
 
 from bench.protocol.evidence import Failure
+from bench.text import without_escapes
 
 _IN_THE_MESSAGE, _IN_THE_DETAIL, _LONGEST_LINE, _BYTES_READ = 4, 30, 200, 8000
 _DUMP_OF_STACKS = re.compile(r"^(Fatal Python error|(Current t|T)hread 0x)", re.MULTILINE)
 
 
 def added(failure: Failure, log: str) -> Failure:
-    printed = _DUMP_OF_STACKS.split(log)[0]
-    lines = [line.strip()[:_LONGEST_LINE] for line in printed.splitlines() if line.strip()][-_IN_THE_DETAIL:]
+    printed = without_escapes(_DUMP_OF_STACKS.split(log)[0])
+    # A progress bar draws itself again after a carriage return, and only its last drawing is left on a screen.
+    left = (line.strip().rpartition("\r")[2].strip() for line in printed.split("\n"))
+    lines = [line[:_LONGEST_LINE] for line in left if line][-_IN_THE_DETAIL:]
     if lines and lines[-1] not in failure.detail:
         failure = failure.but(detail="\n".join(["The script's last lines:", *lines, "", failure.detail]))
     return failure.but(last_lines=tuple(lines[-_IN_THE_MESSAGE:]))

@@ -12,7 +12,7 @@ from bench.protocol.spec import RunSpec
 from bench.worker.mxnet import devices
 from bench.worker.mxnet.graphs import rules
 from bench.worker.mxnet.graphs.graph import Graph
-from bench.worker.mxnet.graphs.tracing import TracedGraph
+from bench.worker.mxnet.graphs.tracing import TracedGraph, hybrid_blocks
 
 
 class RuledGraphs:
@@ -23,6 +23,14 @@ class RuledGraphs:
 
     def under_rules(self, symbol: Any, inputs: dict[str, Any]) -> Any:
         return Graph(symbol).rewrite(self.rules, inputs, bool(self._spec.isolated)) if self.rules else symbol
+
+    def put_in_mode(self, roots: Sequence[Any], mode: str) -> None:
+        for root in roots:
+            root.hybridize(mode != "imperative", static_alloc=mode == "static", static_shape=mode == "static")
+            if mode == "imperative":
+                root.apply(interpret_symbol_block)
+            for block in hybrid_blocks(root) if mode != "imperative" else ():
+                block._get_graph = lambda *args, block=block: self.get_graph(block, args)
 
     def get_graph(self, block: Any, args: Sequence[Any]) -> Any:
         """Stands in for `HybridBlock._get_graph`, so that Gluon still traces on the first call."""

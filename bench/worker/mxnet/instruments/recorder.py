@@ -31,6 +31,8 @@ _SAYS_NOTHING = ("None", "False", "NCHW", "NCW")
 _VIEWS = [
     *((mx.nd.NDArray, method, "slice") for method in ("_at", "_slice", "_get_nd_basic_indexing")),
     (mx.nd.NDArray, "reshape", "Reshape"),
+    (mx.nd.NDArray, "detach", "BlockGrad"),
+    (mx.np.ndarray, "detach", "BlockGrad"),
     (mx.nd.NDArray, "as_np_ndarray", "_copy"),
     (mx.np.ndarray, "_get_np_basic_indexing", "slice"),
     (mx.np.ndarray, "as_nd_ndarray", "_copy"),

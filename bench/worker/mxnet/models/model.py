@@ -25,16 +25,15 @@ from bench.worker.mxnet.models.symbols.heads import heads_of
 
 def build(workload: WorkloadSpec, module: ModuleType | None, dataset: Dataset, paths: NodePaths) -> Parts:
     place = Path(workload.model.name).name
+    if workload.predict:
+        return _for_prediction(workload, module, dataset, paths, place)
     # Gluon numbers its names per process; a manager of our own makes them the same in all.
     with mx.name.NameManager():
         parts = _network(workload, module, dataset, paths)
         loss = _chosen_loss(workload, module)
         if isinstance(parts.net, mx.sym.Symbol):
             parts = adapt.as_parts(parts.net, dataset, shapes.batch_size(workload, dataset), loss is not None, place)
-        if not isinstance(parts.net, gluon.Block):
-            cause = f"model() returned {type(parts.net).__name__}"
-            raise UserError(place, cause, "Return a Gluon block or a Symbol.")
-        _refuse_several_inputs_for_one(parts.net, dataset, place)
+        _check_network(parts.net, dataset, place)
         parts.has_labels = bool(dataset.train.labels)
         if loss is not None:
             parts.loss, parts.head = loss, None
@@ -57,6 +56,20 @@ def build(workload: WorkloadSpec, module: ModuleType | None, dataset: Dataset, p
     return parts
 
 
+def _for_prediction(
+    workload: WorkloadSpec, module: ModuleType | None, dataset: Dataset, paths: NodePaths, place: str
+) -> Parts:
+    """The network alone, with no loss, no hooks and no room for gradients."""
+    with mx.name.NameManager():
+        parts = Parts(_network(workload, module, dataset, paths).net, None)
+        if isinstance(parts.net, mx.sym.Symbol):
+            parts = adapt.for_prediction(parts.net, dataset, shapes.batch_size(workload, dataset), place)
+    _check_network(parts.net, dataset, place)
+    parts.net.collect_params().setattr("grad_req", "null")
+    sparse.take_over(parts.parameters())
+    return parts
+
+
 def ends_in_a_regression(workload: WorkloadSpec, module: ModuleType | None, dataset: Dataset, paths: NodePaths) -> bool:
     """Whether the model is a Symbol whose loss operator takes its labels for quantities."""
     with mx.name.NameManager():
@@ -70,15 +83,18 @@ def _network(workload: WorkloadSpec, module: ModuleType | None, dataset: Dataset
     if module:
         return Parts(model_file.network(module), None)
     if workload.model.task != "classification":
-        task = tasks.create(workload.model, dataset.facts.classes or 1, dataset.train.inputs[0].shape[-1])
+        size = dataset.train.inputs[0].shape[-1]
+        task = tasks.create(workload.model, dataset.facts.classes or 1, size, is_served=bool(workload.predict))
         return Parts(task.net, task.loss, task=task)
     if workload.model.is_file:
         return Parts(mx.sym.load_json(paths.local(workload.model.name).read_text("utf-8")), None)
     return Parts(zoo.build(workload.model, shapes.output_width(workload, dataset)), None)
 
 
-def _refuse_several_inputs_for_one(net: Any, dataset: Dataset, place: str) -> None:
-    """A block of the user's own may take several arrays as one tuple, but Gluon's layers do not."""
+def _check_network(net: Any, dataset: Dataset, place: str) -> None:
+    if not isinstance(net, gluon.Block):
+        raise UserError(place, f"model() returned {type(net).__name__}", "Return a Gluon block or a Symbol.")
+    # A block of the user's own may take several arrays as one tuple, but Gluon's layers do not.
     while type(net) in (gluon.nn.Sequential, gluon.nn.HybridSequential) and len(net):
         net = net[0]
     inputs = dataset.train.inputs

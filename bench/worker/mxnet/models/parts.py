@@ -11,7 +11,7 @@ from typing import Any
 from mxnet import gluon
 
 from bench.protocol.arrays import Arrays
-from bench.protocol.rows import SparseRows
+from bench.protocol.rows import BatchRows, SparseRows
 from bench.worker.batches.order import Batch
 from bench.worker.mxnet import devices
 from bench.worker.mxnet.graphs.operators import as_list
@@ -23,6 +23,7 @@ from bench.worker.mxnet.models.tasks import Task
 class Parts:
     net: Any
     loss: Any
+    """It is None for a model that only predicts."""
     head: str | None = None
     """The classic loss operator that ends the graph in symbolic mode."""
     metrics: list[Any] = field(default_factory=list)
@@ -45,17 +46,23 @@ class Parts:
         """In name order, which is the order in which every mode updates them."""
         return dict(sorted(item for block in self.blocks for item in block.collect_params().items()))
 
+    def inputs_on_device(
+        self, inputs: Sequence[BatchRows], context: Any, dtype: str | None = None, indices: Container[int] = ()
+    ) -> list[Any]:
+        """The inputs whose numbers are in `indices` are never cast."""
+        first, *others = inputs
+        if self.sparse_width and isinstance(first, SparseRows):
+            first = replace(first, width=self.sparse_width)
+        return [
+            devices.to_device(x, context, dtype if dtype and x.dtype.kind == "f" and number not in indices else None)
+            for number, x in enumerate([first, *others])
+        ]
+
     def on_device(
         self, batch: Batch, context: Any, input_dtype: str | None = None, indices: Container[int] = ()
     ) -> tuple[list[Any], list[Any]]:
-        """The batch's inputs and labels. The inputs whose numbers are in `indices` are never cast."""
-        first, *others = batch.inputs
-        if self.sparse_width and isinstance(first, SparseRows):
-            first = replace(first, width=self.sparse_width)
-        inputs = [
-            devices.to_device(x, context, input_dtype if x.dtype.kind == "f" and number not in indices else None)
-            for number, x in enumerate([first, *others])
-        ]
+        """The batch's inputs and labels."""
+        inputs = self.inputs_on_device(batch.inputs, context, input_dtype, indices)
         labels = [devices.to_device(y, context) for y in batch.labels or batch.inputs]
         return devices.for_model([*inputs, *labels[: self.labels_in_net]]), devices.for_model(labels)
 

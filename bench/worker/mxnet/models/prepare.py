@@ -12,9 +12,11 @@ from mxnet import autograd, gluon
 from mxnet.gluon.parameter import DeferredInitializationError
 
 from bench.errors import UserError
+from bench.protocol.arrays import told_apart
 from bench.protocol.model_info import ModelInfo, ModelTrait, VariantInfo, model_traits
 from bench.protocol.node import NodePaths
 from bench.protocol.requests import FirstCall, Prepare
+from bench.protocol.spec import Device
 from bench.protocol.workload import VariantSpec, WorkloadSpec
 from bench.text import listing
 from bench.worker.batches import shapes, summary
@@ -34,7 +36,7 @@ from bench.worker.mxnet.seeding import seed_everything
 from bench.worker.mxnet.training import optimizers, precision
 
 _NO_HYBRID_BLOCK = "the model is a plain Block and calls no HybridBlock, so no part of it becomes a graph"
-_NOT_ONE_GRAPH = "Module needs the whole model as one graph, and a plain Block or a forward() of its own has none"
+_NOT_ONE_GRAPH = "{} needs the whole model as one graph, and a plain Block or a forward() of its own has none"
 _CONTROL_FLOW = "the Symbol has control flow, which only a graph can run"
 _NO_AMP_IN_NUMPY_MODE = "AMP changes no operator in NumPy mode, and its loss scaler refuses mx.np arrays"
 _RESHAPES = {"Reshape", "Cast", "Flatten", "squeeze", "expand_dims", "reshape"}
@@ -69,7 +71,7 @@ def prepare(request: Prepare, paths: NodePaths) -> ModelInfo:
     workload, context = request.workload, devices.context(request.device)
     first = _build(request, paths)
     parts, batches, notes, data = first.parts, first.batches, first.notes, summary.describe(first.batches)
-    if reason := why_each_step_is_checked(parts, workload):
+    if not workload.predict and (reason := why_each_step_is_checked(parts, workload)):
         notes.append(f"Because of {reason}, every variant waits for the engine twice a step, which lowers throughput.")
     block.refuse_unfed_inputs(parts.net, first.inputs, Path(workload.model.name).name)
     start = starting_weights.StartingWeights(parts, workload, context)
@@ -79,10 +81,10 @@ def prepare(request: Prepare, paths: NodePaths) -> ModelInfo:
     with context:
         layout = parts.task.layout(first.inputs[0]) if parts.task else {}
         inputs, labels = parts.encode(first.inputs, first.labels, layout)
-    with context, autograd.record():
+    with context, autograd.predict_mode() if workload.predict else autograd.record():
         seen = (_from_graph if request.second_try else _from_forward_pass)(parts, inputs, labels)
-    weights, loading = start.draw(request.seed, paths)
-    if not any(parameter.grad_req != "null" for parameter in parts.parameters().values()):
+    weights, loading = start.draw(_seed_of_the_weights(request), paths)
+    if not workload.predict and not any(parameter.grad_req != "null" for parameter in parts.parameters().values()):
         raise UserError(workload.name, "the model has no parameter to train")
     axis, output, calls = _class_axis(parts, len(labels)), seen.first_output, seen.calls
     classes = output[axis] if axis is not None and len(output) > 1 else None
@@ -100,16 +102,24 @@ def prepare(request: Prepare, paths: NodePaths) -> ModelInfo:
         "gamma_per_group": "GroupNorm" in names and mx.__version__.startswith("1."),
         "loss_depends_on_split": normalized or workload.model.task in ("ssd", "segmentation"),
         "may_warm_up": parts.after_step or workload.warms_up,
-        "returns_a_variable": workload.model.is_python and _returns_a_variable(parts, inputs),
+        "returns_a_variable": workload.model.is_python and not workload.predict and _returns_a_variable(parts, inputs),
         "traceable": workload.model.is_python and seen.graphs,
+        "untrained": workload.predict and start.drawn,
     }
     statistics = (name for call in calls if rules.moves_statistics(call) for name in call.inputs[3:5])
     one_worker = _why_one_worker(parts, sparse_gradients, data_info.shapes_vary)
+    no_export = _why_no_export(first, request.device)
+    if traits["untrained"]:
+        # A bias of 0 or a scale of 1 would hide an export that drops it.
+        weights.update(told_apart({name: weights[name] for name in start.drawn}))
     return ModelInfo(
         weights,
         batches.planned_steps(),
         batches.size,
-        {name: _variant_info(variant, parts, seen, one_worker) for name, variant in request.variants.items()},
+        {
+            name: _variant_info(variant, parts, seen, one_worker, no_export)
+            for name, variant in request.variants.items()
+        },
         data_info,
         model_traits(traits),
         learning_rate=optimizers.learning_rate(workload.optimizer),
@@ -120,19 +130,36 @@ def prepare(request: Prepare, paths: NodePaths) -> ModelInfo:
     )
 
 
-def _variant_info(variant: VariantSpec, parts: Parts, seen: _FirstPass, why_one_worker: str | None) -> VariantInfo:
+def _seed_of_the_weights(request: Prepare | FirstCall) -> int:
+    """Every seed predicts with the same model, so that one export serves them all."""
+    return 0 if request.workload.predict else request.seed
+
+
+def _why_no_export(first: _FirstBatch, device: Device) -> str | None:
+    limits = [
+        (device.kind == "gpu", 'int8 and ONNX Runtime run on a CPU here; set device = "cpu" for them'),
+        (not is_one_graph(first.parts.net), _NOT_ONE_GRAPH.format("an export")),
+        (any(array.stype != "default" for array in first.inputs), "an export cannot take sparse rows"),
+    ]
+    return first_that_applies(limits)
+
+
+def _variant_info(
+    variant: VariantSpec, parts: Parts, seen: _FirstPass, why_one_worker: str | None, why_no_export: str | None
+) -> VariantInfo:
     one_graph, names = is_one_graph(parts.net), {call.op for call in seen.calls}
     has_control_flow = isinstance(parts.net, block.GraphBlock) and parts.net.graph.has_control_flow
     limits = [
+        (variant.is_exported, why_no_export),
         (variant.traced and not seen.graphs, _NO_HYBRID_BLOCK),
-        (variant.mode == "symbolic" and not one_graph, _NOT_ONE_GRAPH),
+        (variant.mode == "symbolic" and not one_graph, _NOT_ONE_GRAPH.format("Module")),
         (not variant.traced and has_control_flow, _CONTROL_FLOW),
         (variant.amp and mx.is_np_array(), _NO_AMP_IN_NUMPY_MODE),
         (variant.dtype == "float16" and not variant.amp, _why_no_float16(seen.calls)),
         (variant.workers > 1, why_one_worker),
     ]
     remarks = []
-    if variant.traced and not (one_graph or variant.code):
+    if variant.traced and not (one_graph or variant.code or variant.is_exported):
         remarks.append(f"the model is hybridized part by part, into {graphs_in_words(seen.graphs)}")
     if variant.amp and not precision.changes_any(names, variant.amp_dtype or "float16"):
         remarks.append("AMP changes no operator of this model, so all of it is computed as without AMP.")
@@ -158,12 +185,12 @@ def _build(request: Prepare | FirstCall, paths: NodePaths) -> _FirstBatch:
     with context:
         module = model_file.load(workload, paths)
     dataset = sources.obtain(workload, module, request.seed, paths)
-    seed_everything(request.seed)
+    seed_everything(_seed_of_the_weights(request))
     with context:
         parts = model.build(workload, module, dataset, paths)
     batch_size, image_size = shapes.batch_size(workload, dataset), shapes.image_size(workload, dataset)
     notes = [*dataset.facts.notes, *parts.notes]
-    if workload.model.in_zoo and not parts.task and not image_size:
+    if workload.model.in_zoo and workload.model.task == "classification" and not image_size:
         shape = Batches(dataset, workload, request.seed, batch_size)[0].inputs[0].shape
         if image_size := fitting.image_size(parts.net, workload.model.name, shape):
             size = f"{image_size[0]}x{image_size[1]}"
@@ -187,7 +214,7 @@ def _refuse_data_that_does_not_fit(workload: WorkloadSpec, first: _FirstBatch, d
 
 def _notes_on_what_is_left_out(first: _FirstBatch, seen: _FirstPass, classes: int | None) -> Iterator[str]:
     parts, batches, outputs = first.parts, first.batches, seen.outputs
-    labels = len(first.labels)
+    labels, outputs = len(first.labels), 1 if parts.loss is None else outputs
     if outputs > 1 and parts.loss_takes_first_output(labels) and required_arguments(parts.loss) != outputs + labels:
         yield f"The loss takes one output, so it is given the first of the network's {outputs}."
     yield from summary.notes(batches, classes)
@@ -228,7 +255,7 @@ def _from_forward_pass(parts: Parts, inputs: list[Any], labels: list[Any]) -> _F
 
     def forward() -> tuple[Any, Any]:
         outputs = parts.net(*parts.net_arguments(inputs))
-        return outputs, parts.loss(*parts.loss_arguments(outputs, labels))
+        return outputs, None if parts.loss is None else parts.loss(*parts.loss_arguments(outputs, labels))
 
     parts.net.hybridize(False)
     if any(parameter._deferred_init for parameter in parts.parameters().values()):
@@ -236,7 +263,8 @@ def _from_forward_pass(parts: Parts, inputs: list[Any], labels: list[Any]) -> _F
     with operators.applying(collect), in_place_of_graphs([parts.net], note_graph):
         outputs, loss = forward()
     mx.nd.waitall()
-    _check_loss(loss, inputs[0].shape[0])
+    if parts.loss is not None:
+        _check_loss(loss, inputs[0].shape[0])
     names = {id(p._data[0]): name for name, p in parts.parameters().items() if p._data is not None}
     calls = [call.but(inputs=[names.get(x) for x in call.inputs]) for call in seen]
     return _FirstPass(

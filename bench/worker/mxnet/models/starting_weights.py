@@ -42,6 +42,8 @@ class StartingWeights:
         self._given: Arrays = {}
         self._initializers = {}
         self.not_loaded: list[str] = []
+        self.drawn: list[str] = []
+        """The weights that came neither from the model's code nor from a file."""
         default = _Default(mx.init.create(workload.initializer.name, **workload.initializer.options))
         for name, parameter in parts.parameters().items():
             if parameter._data is not None:
@@ -65,7 +67,9 @@ class StartingWeights:
                 initializer = self._initializers[name]
                 initializer(mx.init.InitDesc(name, {"__init__": initializer}), array)  # As Gluon calls it.
                 weights[name] = array.asnumpy().astype(parameter.dtype)
+        self.drawn = [name for name in weights if name not in self._given]
         if not (file := self._workload.params):
             return weights, []
         note, self.not_loaded = saved_weights.load_into(weights, self._parts.net, file, paths)
+        self.drawn = [name for name in self.drawn if name in self.not_loaded]
         return weights, [note]

@@ -27,17 +27,13 @@ class Task(ABC):
         """The network's inputs and the loss's labels. This is data loading, so it is not timed."""
 
 
-def create(model: ModelSpec, classes: int, size: int) -> Task:
+def create(model: ModelSpec, classes: int, size: int, is_served: bool) -> Task:
     options = {"pretrained_base": False, **model.options}
     if model.task == "segmentation":
-        return _Segmentation(model.name, classes, size, options)
+        return _Segmentation(model.name, classes, size, {"aux": not is_served, **options})
+    # Suppression sorts near-equal scores, so rounding alone would make two runs of a training look unlike.
+    options = options if is_served else {**options, "nms_thresh": -1}
     return (_Ssd if model.task == "ssd" else _Yolo)(model.name, [f"class{i}" for i in range(classes)], options)
-
-
-def _without_suppression(net: Any) -> Any:
-    """Suppression sorts near-equal scores, so rounding alone would make two predictions look unlike."""
-    net.set_nms(nms_thresh=-1)
-    return net
 
 
 class _Ssd(Task):
@@ -48,7 +44,7 @@ class _Ssd(Task):
         with patch.object(
             submodule("ssd.presets"), "get_ssd", lambda *args, **kw: build(*args, **{**kw, "classes": classes})
         ):
-            self.net = _without_suppression(zoo.get_model(name, **options))
+            self.net = zoo.get_model(name, **options)
         self._targets = submodule("ssd.target").SSDTargetGenerator(negative_mining_ratio=-1)
         self._multibox = gluoncv().loss.SSDMultiBoxLoss()
 
@@ -90,7 +86,7 @@ class _Yolo(Task):
         with patch.object(
             submodule("yolo.yolo3"), "get_yolov3", lambda *args, **kw: build(*args[:5], classes, *args[6:], **kw)
         ):
-            self.net = _YoloWithTargets(_without_suppression(zoo.get_model(name, **options)))
+            self.net = _YoloWithTargets(zoo.get_model(name, **options))
         self._targets = submodule("yolo.yolo_target").YOLOV3PrefetchTargetGenerator(len(classes))
 
     def layout(self, images: Any) -> Arrays:

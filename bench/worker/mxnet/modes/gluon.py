@@ -11,13 +11,12 @@ from mxnet.contrib import amp
 
 from bench.worker.core.model_runner import Staged
 from bench.worker.mxnet.devices import flatten
-from bench.worker.mxnet.graphs.ruled import interpret_symbol_block
-from bench.worker.mxnet.graphs.tracing import TracedGraph, hybrid_blocks
+from bench.worker.mxnet.graphs.tracing import TracedGraph
 from bench.worker.mxnet.modes.base import MXNetRunner
 from bench.worker.mxnet.training import distributed, optimizers
 
 
-class _Gluon(MXNetRunner):
+class Imperative(MXNetRunner):
     def set_up(self, first: Staged) -> None:
         self.trained = list(self.parameters)
         optimizer = optimizers.create(self.spec, list(self.parameters.values()))
@@ -25,6 +24,7 @@ class _Gluon(MXNetRunner):
         self.updater = self.trainer._updaters[0]
         if self.scaler:
             amp.init_trainer(self.trainer)
+        self.graphs.put_in_mode(self.parts.blocks, self.spec.variant.mode)
 
     def forward(self, batch: Staged) -> None:
         self.rows = len(batch.rows)
@@ -58,23 +58,7 @@ class _Gluon(MXNetRunner):
         return {name: p._grad[0].as_nd_ndarray() for name, p in self.parameters.items() if p.grad_req != "null"}
 
 
-class Imperative(_Gluon):
-    def set_up(self, first: Staged) -> None:
-        super().set_up(first)
-        for block in self.parts.blocks:
-            block.hybridize(False)
-            block.apply(interpret_symbol_block)
-
-
-class Hybridized(_Gluon):
-    def set_up(self, first: Staged) -> None:
-        super().set_up(first)
-        static = self.spec.variant.mode == "static"
-        for root in self.parts.blocks:
-            root.hybridize(static_alloc=static, static_shape=static)
-            for block in hybrid_blocks(root):
-                block._get_graph = lambda *args, block=block: self.graphs.get_graph(block, args)
-
+class Hybridized(Imperative):
     def predictor(self, batch: Staged) -> Callable[[Staged], Any]:
         # GluonCV's detectors branch on the training mode, and its scripts trace them again to predict.
         if not self.parts.task:

@@ -1,6 +1,8 @@
 """The script back end: runs an unmodified MXNet training script, and steers it through hooks.
 
-docs/architecture.md says how its parts fit together.
+The script keeps the main thread. It pauses inside a hook at the start of each step, and requests are answered from
+there. A handler that needs the script to run on is a generator, and yields. A script cannot be wound back, so a step is
+recorded (`tape`) and taken again (`playback`). The core's instruments then work on it as on a model.
 This module is used before MXNet is imported, and so must not import it.
 """
 

@@ -7,15 +7,16 @@ from typing import Any
 
 import mxnet as mx
 
+from bench.errors import UserError
 from bench.protocol.dataset import Dataset
 from bench.protocol.rows import SparseRows
-from bench.text import listing
+from bench.text import count, listing
 from bench.worker.mxnet import devices
 from bench.worker.mxnet.models import sparse
 from bench.worker.mxnet.models.parts import Parts
 from bench.worker.mxnet.models.symbols.block import GraphBlock
 from bench.worker.mxnet.models.symbols.heads import Head, HeadsLoss, heads_of
-from bench.worker.mxnet.models.symbols.variables import Variables
+from bench.worker.mxnet.models.symbols.variables import LABEL_NAME, Variables
 
 
 def as_parts(symbol: Any, dataset: Dataset, batch_size: int, has_own_loss: bool, place: object) -> Parts:
@@ -29,10 +30,7 @@ def as_parts(symbol: Any, dataset: Dataset, batch_size: int, has_own_loss: bool,
     inputs = variables.inputs(facts.input_names, len(rows.inputs))
     # Without any loss, a label in the graph may go to a custom loss operator, whose loss cannot be known.
     labels = variables.labels(facts.label_names, len(rows.labels), inputs) if heads or has_own_loss else []
-
-    first_input, width = rows.inputs[0], None
-    if isinstance(first_input, SparseRows):
-        width = sparse.width_for(body, inputs[0], batch_size, first_input.width)
+    width = _sparse_width(body, inputs, dataset, batch_size)
 
     def parts(outputs: Any, loss: Any = None, head: str | None = None) -> Parts:
         fed = labels if set(labels) & set(outputs.list_arguments()) else []
@@ -54,6 +52,27 @@ def as_parts(symbol: Any, dataset: Dataset, batch_size: int, has_own_loss: bool,
     fixed = [*(head.label for head in heads if head.label is not None), mx.sym.cast(ones, "float32")]
     outputs = mx.sym.Group([*body, *map(mx.sym.BlockGrad, fixed)])
     return parts(outputs, HeadsLoss(heads, first.class_axis if takes_first_label else None))
+
+
+def for_prediction(symbol: Any, dataset: Dataset, batch_size: int, place: object) -> Parts:
+    """A loss operator gives what it does in prediction. An output that cannot be had without a label is left out."""
+    symbol = devices.classic(symbol)
+    heads = heads_of(symbol)
+    outputs = [heads[number].prediction() if number in heads else each for number, each in enumerate(symbol)]
+    if not (kept := [each for each in outputs if not any(map(LABEL_NAME.search, each.list_arguments()))]):
+        raise UserError(place, "every output of the symbol needs a label", "Export the network without its loss.")
+    body = mx.sym.Group(kept)
+    variables = Variables(body, [], place)
+    inputs = variables.inputs(dataset.facts.input_names, len(dataset.train.inputs))
+    if left_out := len(outputs) - len(kept):
+        variables.notes.append(f"Left out, for want of a label: {count(left_out, 'output')} of the symbol.")
+    width = _sparse_width(body, inputs, dataset, batch_size)
+    return Parts(GraphBlock(body, inputs), None, sparse_width=width, notes=variables.notes)
+
+
+def _sparse_width(body: Any, inputs: list[str], dataset: Dataset, batch_size: int) -> int | None:
+    first = dataset.train.inputs[0]
+    return sparse.width_for(body, inputs[0], batch_size, first.width) if isinstance(first, SparseRows) else None
 
 
 def _label_has_shape_of_data(head: Head, shapes: dict[str, Any]) -> bool:

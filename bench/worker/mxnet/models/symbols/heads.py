@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import mxnet as mx
 from mxnet import gluon
 
 from bench.worker.mxnet.graphs.graph import Graph
@@ -45,6 +46,16 @@ class Head:
         if self.operator not in ("SoftmaxOutput", "SVMOutput") or self.label_is_distribution or self.flag("use_ignore"):
             return None
         return 1 if self.flag("multi_output") else -1
+
+    def prediction(self) -> Any:
+        """What the operator's forward pass gives, as a Symbol that needs no label."""
+        if self.operator == "LogisticRegressionOutput":
+            return mx.sym.sigmoid(self.data)
+        if self.operator != "SoftmaxOutput":
+            return self.data
+        if self.flag("multi_output") or self.flag("preserve_shape"):
+            return mx.sym.softmax(self.data, axis=1 if self.flag("multi_output") else -1)
+        return mx.sym.reshape_like(mx.sym.softmax(mx.sym.flatten(self.data)), self.data)
 
     def standard_loss(self) -> Any:
         """The Gluon loss with the same gradient, or None if its options leave it without one."""

@@ -57,7 +57,9 @@ class BareRunner(Runner):
         if self.has_ended:
             return []
         turn = FreeTurn(self._resumed, self._lead_in_ended, self._paused, self._drained)
-        return [TakenStep(first + offset, 0.0, each) for offset, each in enumerate(turn.seconds(lead_in, request.steps))]
+        return [
+            TakenStep(first + offset, 0.0, each) for offset, each in enumerate(turn.seconds(lead_in, request.steps))
+        ]
 
     def raise_any_failure(self) -> None:
         if self._error:

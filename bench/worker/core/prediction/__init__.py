@@ -1,0 +1,1 @@
+"""Workloads whose steps are predictions."""
