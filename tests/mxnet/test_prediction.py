@@ -45,15 +45,15 @@ def test_every_default_variant_predicts_and_the_exports_are_handed_over(predict,
     assert output.tolist() == [[3, 0, 1.5, 0]] * 5
 
 
-@pytest.mark.parametrize(("variant", "layers"), [("int8", ["widening", "narrowing"]), ("onnx-int8", ["narrowing"])])
-def test_int8_that_ruins_a_model_is_held_back_and_its_layers_are_found(predict, model_file, variant, layers):
+@pytest.mark.parametrize("variant", ["int8", "onnx-int8"])
+def test_int8_that_ruins_a_model_is_held_back_and_its_layers_are_found(predict, model_file, variant):
     keys = {"model": model_file(RUINED_BY_INT8), "batch_size": 32, "steps": 14}
     outcome = predict(variants=[variant], **keys)
     (finding,) = outcome.record.findings
     assert (finding.cause, outcome.exports) == ("quantization", {})
     assert outcome.record.runs[0].prediction.quality.high < 0.5
     found = json.loads(finding.tested[0].partition("fp32_layers = ")[2].partition("`")[0])
-    assert sorted(found) == sorted(layers)
+    assert found == ["narrowing"]
     mended = predict(variants=[variant], variant={variant: {"fp32_layers": found}}, **keys)
     assert (mended.record.findings, list(mended.exports)) == ([], [variant])
 
@@ -96,6 +96,7 @@ REPAIRED = {
     "prelu": "F.LeakyReLU(x, vector, act_type='prelu')",
     "exclude": "F.sum(x, axis=(0, 1), exclude=True) + F.mean(x, axis=(0, 2), exclude=True)",
     "l2": "F.L2Normalization(x) + F.L2Normalization(x, mode='spatial') + F.L2Normalization(x, mode='channel', eps=1)",
+    "lrn": "F.LRN(x, nsize=3)",
     "adaptive": "F.contrib.AdaptiveAvgPooling2D(x, output_size=2)",
 }
 
@@ -124,23 +125,42 @@ mx.model.save_checkpoint("m", 0, net, weights, {"norm_moving_mean": 0 * ones, "n
 
 
 def test_a_wrong_export_is_traced_to_its_first_operator(predict, model_file):
-    body = "F.tanh(F.take(x, F.ones((2,)) * 7, axis=1, mode='wrap'))"
-    outcome = predict(model=model_file(of_operators(body, (4, 6))), variants=["onnx", "onnx-int8"], steps=3)
+    body = "F.tanh(F.Pooling(x, kernel=(3, 3), stride=(2, 2), pad=(1, 1), pool_type='avg', pooling_convention='full'))"
+    outcome = predict(model=model_file(of_operators(body, (4, 6, 6))), variants=["onnx", "onnx-int8"], steps=3)
     found = {(each.variant, each.cause, each.operator, each.source) for each in outcome.record.findings}
-    assert found == {(name, "wrong_output", "take", "net.py:19") for name in ("onnx", "onnx-int8")}
+    assert found == {(name, "wrong_output", "Pooling", "net.py:18") for name in ("onnx", "onnx-int8")}
     assert not outcome.exports
 
 
 def test_an_export_that_is_right_at_only_one_batch_size_is_not_handed_over(predict, model_file):
-    body = "F.broadcast_add(x, F.sum(F.slice_axis(F.reverse(x, axis=0), axis=0, begin=0, end=1), axis=0))"
-    outcome = predict(model=model_file(of_operators(body, (6,))), variants=["onnx"], batch_size=1, steps=3)
+    """The model's Python takes another branch for a larger batch, and a graph cannot."""
+    source = of_operators("x * (2 if F is mx.nd and len(x) > 1 else 1)", (6,))
+    outcome = predict(model=model_file(source), variants=["onnx"], batch_size=1, steps=3)
     assert (agreements(outcome.record), outcome.exports) == ({"onnx": "differs"}, {})
+    assert "with a batch of 3 rows" in outcome.record.findings[0].message
+
+
+def test_a_checkpoint_with_a_gluon_constant_loads(predict, tmp_path):
+    saving = """
+import mxnet as mx
+class Net(mx.gluon.HybridBlock):
+    def __init__(self):
+        super().__init__()
+        self.offset = self.params.get_constant("offset", [5])
+    def hybrid_forward(self, F, x, offset):
+        return F.broadcast_add(x, offset)
+net = Net(); net.initialize(); net.hybridize(); net(mx.nd.ones(1)); net.export("m")
+"""
+    subprocess.run([sys.executable, "-c", saving], cwd=tmp_path, check=True)
+    files = {"model": str(tmp_path / "m-symbol.json"), "params": str(tmp_path / "m-0000.params")}
+    outcome = predict(**files, data="digits", variants=["onnx"], steps=3)
+    assert np.unique(loaded(outcome.exports["onnx"], tmp_path / "export")(np.ones((1, 1, 8, 8)))).tolist() == [6]
 
 
 def test_an_operator_that_cannot_be_exported_is_named(predict, model_file):
     record = predict(model=model_file(of_operators("F.erf(x)", (6,))), variants=["static", "onnx"], steps=3).record
     assert (statuses(record), record.findings) == ({"static": "ok", "onnx": "unsupported"}, [])
-    assert "`erf` in net (net.py:19)" in record.runs[1].error
+    assert "`erf` in net (net.py:18)" in record.runs[1].error
 
 
 def test_an_lstm_is_exported_for_any_batch_size(predict, model_file):

@@ -48,25 +48,30 @@ class Reproducers:
         variant = spec.variant.in_float32().but(workers=1, as_written=False)
         if symptom == "non_finite":
             variant = variant.but(mode="imperative")
-        reference = "float32" if variant.traced else "float64"
-        empty = Program(symptom, variant, spec.device, training=finding.phase != "predict", reference_dtype=reference)
+        empty = Program(symptom, variant, spec.device, training=finding.phase != "predict")
         trials = _Trials(self._launcher, spec, self._budget, finding.error or "")
         key = symptom, finding.operator, finding.source, symptom == "non_finite" and spec.half
+        # A wrong kernel is wrong in imperative mode too, so only float64 shows that fault.
+        references = ["float32"] if variant.traced else []
+        references += ["float64"] if not references or symptom in ("wrong_gradient", "wrong_output") else []
         try:
             # The variants of a match often have the same fault.
-            earlier = self._smallest.get(key)
-            if earlier and (script := trials.confirmed(earlier.but(variant=variant, reference_dtype=reference))):
-                return script
-            shrinker = Shrinker(self._capture(finding, run, symptom), empty, _culprit(finding, symptom))
-            try:
-                shrinker.shrink(trials.shows)
-            except OutOfTime:
-                if not shrinker.best:
-                    raise
-            if not shrinker.best:
-                return None
-            self._smallest[key] = shrinker.best
-            return trials.confirmed(shrinker.best)
+            if earlier := self._smallest.get(key):
+                reference = earlier.reference_dtype if variant.traced else "float64"
+                if script := trials.confirmed(earlier.but(variant=variant, reference_dtype=reference)):
+                    return script
+            step = self._capture(finding, run, symptom)
+            for reference in references:
+                shrinker = Shrinker(step, empty.but(reference_dtype=reference), _culprit(finding, symptom))
+                try:
+                    shrinker.shrink(trials.shows)
+                except OutOfTime:
+                    if not shrinker.best:
+                        raise
+                if shrinker.best:
+                    self._smallest[key] = shrinker.best
+                    return trials.confirmed(shrinker.best)
+            return None
         finally:
             trials.close()
 

@@ -35,9 +35,15 @@ def isolating(chosen: frozenset[Operator]) -> Rule:
             return [_like(output, call.inputs[0], proceed) for output in operators.in_float64(call, proceed)]
         # MXNet drops some quotes from a custom operator's arguments, so the description goes as hexadecimal.
         described = json.dumps([call.op, call.attrs, len(call.inputs), len(operators.compose(call))]).encode().hex()
-        return proceed(Call("Custom", call.inputs, {"op_type": _ISOLATED, "described": described}, node=call.node))
+        inputs = [x if x.get_children() is None else _in_plain_layout(x, proceed) for x in call.inputs]
+        return proceed(Call("Custom", inputs, {"op_type": _ISOLATED, "described": described}, node=call.node))
 
     return rule
+
+
+def _in_plain_layout(result: Any, proceed: Proceed) -> Any:
+    """A custom operator can misread a result that is in one of MKL-DNN's layouts, and its maker would get the blame."""
+    return proceed(Call("_mul_scalar", [result], {"scalar": "1"}))[0]
 
 
 def shielding(chosen: frozenset[Operator]) -> Rule:

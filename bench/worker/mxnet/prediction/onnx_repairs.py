@@ -37,6 +37,7 @@ class Repairs:
             "Pooling": self._pooling,
             "L2Normalization": self._l2_normalization,
             "_contrib_AdaptiveAvgPooling2D": self._adaptive_pooling,
+            "LRN": lambda call: call.setting(knorm=call.attrs.get("knorm", 2)),  # The exporter's default is 1.
             "rsqrt": lambda call: Call("reciprocal", [self._add("sqrt", *call.inputs)]),
             **dict.fromkeys(_REDUCTIONS, self._reduction),
         }

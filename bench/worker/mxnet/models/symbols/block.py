@@ -38,10 +38,12 @@ class GraphBlock(gluon.HybridBlock):  # type: ignore[misc]
             if name in self.input_names:
                 continue
             by_suffix = next((init for init, suffixes in _BY_SUFFIX.items() if name.endswith(suffixes)), None)
+            # A Gluon Constant names an initializer that only the process which exported it had.
+            is_constant = attrs.get("__init__", "").lower().startswith("constant_")
             self._reg_params[name] = self.params.get(
                 name,
-                grad_req="null" if name in auxiliary else "write",
-                init=attrs.get("__init__", by_suffix),
+                grad_req="null" if name in auxiliary or is_constant else "write",
+                init=by_suffix if is_constant else attrs.get("__init__", by_suffix),
                 lr_mult=float(attrs.get("__lr_mult__", 1)),
                 wd_mult=float(attrs.get("__wd_mult__", 1)),
                 dtype="float16" if attrs.get("__dtype__") == "2" else "float32",
