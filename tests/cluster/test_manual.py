@@ -10,11 +10,12 @@ from tests.support.helpers import COMMAND, ROOT, Marked
 def follow(page, folder):
     """Save each block that names its file, run each command, and hold the output that is shown against the real one.
 
-    Returns the exit statuses. Figures may differ, and so may what depends on them.
+    Returns the exit statuses. The advice depends on the timings, so only findings and tables' headings are compared.
     """
 
     def words(text):
-        return set(re.findall(r"[A-Za-z_]{4,}", text))
+        steady = (line for line in text.splitlines() if re.match(r"variant |  \w", line))
+        return set(re.findall(r"[A-Za-z_]{4,}", " ".join(steady)))
 
     marked, statuses, printed = Marked(), [], ""
     env = marked.env | {"PATH": f"{Path(COMMAND).parent}:{marked.env['PATH']}"}
@@ -22,7 +23,7 @@ def follow(page, folder):
         if language in ("python", "toml"):
             (folder / text.split()[1]).write_text(text)
         elif not language:
-            assert words(text) - {"speed", "when", "alone"} <= words(printed), printed
+            assert set() < words(text) <= words(printed), printed
         elif not text.startswith("make"):  # .ci/run has run those.
             done = subprocess.run(text, shell=True, cwd=folder, env=env, capture_output=True, text=True, check=False)
             statuses.append(done.returncode)

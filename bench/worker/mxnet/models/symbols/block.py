@@ -23,6 +23,14 @@ _BY_SUFFIX = {
 }
 
 
+def _initializer(described: str | None) -> Any:
+    """An exported graph may name an initializer that only the process which made it had."""
+    try:
+        return described and mx.init.create(described)
+    except AssertionError:
+        return None
+
+
 class GraphBlock(gluon.HybridBlock):  # type: ignore[misc]
     """Unlike SymbolBlock, which always runs a cached graph, this is interpreted until it is hybridized."""
 
@@ -38,12 +46,11 @@ class GraphBlock(gluon.HybridBlock):  # type: ignore[misc]
             if name in self.input_names:
                 continue
             by_suffix = next((init for init, suffixes in _BY_SUFFIX.items() if name.endswith(suffixes)), None)
-            # A Gluon Constant names an initializer that only the process which exported it had.
-            is_constant = attrs.get("__init__", "").lower().startswith("constant_")
+            is_constant = attrs.get("__init__", "").lower().startswith("constant_")  # As Gluon exports a Constant.
             self._reg_params[name] = self.params.get(
                 name,
                 grad_req="null" if name in auxiliary or is_constant else "write",
-                init=by_suffix if is_constant else attrs.get("__init__", by_suffix),
+                init=_initializer(attrs.get("__init__")) or by_suffix,
                 lr_mult=float(attrs.get("__lr_mult__", 1)),
                 wd_mult=float(attrs.get("__wd_mult__", 1)),
                 dtype="float16" if attrs.get("__dtype__") == "2" else "float32",
