@@ -45,7 +45,9 @@ def missing_rounds(workload: WorkloadResult) -> list[int]:
 def _of_workload(workload: WorkloadResult) -> Iterator[FurtherMatch]:
     if missing := missing_rounds(workload):
         variants = to_run_alone(workload)
-        if missing[0] >= len(workload.entry.seeds):  # Further rounds are for the variants that may be the fastest.
+        # Further rounds are for the variants that may be the fastest. But latencies are not paired, and so can be set
+        # side by side only if they are from the same rounds.
+        if missing[0] >= len(workload.entry.seeds) and not workload.entry.predicts:
             assessment, (reference, *others) = Assessment(workload), variants
             best = assessment.ranked[0]
             variants = [reference, *(each for each in others if not assessment.is_measurably_faster(best, each))]
