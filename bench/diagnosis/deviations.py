@@ -90,7 +90,7 @@ def _described(call: RecordedCall) -> str:
 
 def at_a_layer(opening: str, deviation: Deviation, finding: Finding) -> Finding:
     call, reference = deviation.call, deviation.reference_call
-    message = f"{opening} The two first part at {_described(call)}. The baseline has {_described(reference)}."
+    message = f"{opening} The first difference is at {_described(call)}. The baseline has {_described(reference)}."
     site = call.operator.site
     return finding.but(message=message, operator=call.operator.name, layer=site.layer, source=site.source)
 

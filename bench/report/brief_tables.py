@@ -65,11 +65,12 @@ def _row(assessment: Assessment, variant: VariantResult) -> dict[str, Cell]:
     other_score = dict([*variant.val_scores.items()][:1]) if accuracy is None and val_loss is None else {}
     nans = f"{variant.nan_runs}/{variant.judged_runs}" if variant.judged_runs else NOTHING
     is_wrong = variant.wrong and not assessment.is_a_harmless_change(variant)
+    mark = "DIFFERENT" if assessment.is_only_different(variant) else "WRONG"
     loader_matters = (assessment.counts_the_loader or assessment.is_limited_by_the_loader) and variant.speed.data_wait
     return {
         "variant": Cell(variant.name + (" (emulated)" if variant.emulated else "")),
         "samples/s": Cell(formats.throughput(variant.throughput)),
-        SPEEDUP: Cell(f"{speedup} WRONG", True) if is_wrong and speedup != NOTHING else Cell(speedup),
+        SPEEDUP: Cell(f"{speedup} {mark}", True) if is_wrong and speedup != NOTHING else Cell(speedup),
         "measured": Cell(conditions.of(variant) or NOTHING),
         **_latencies(variant.latencies_ms),
         "data wait": Cell(formats.percent(variant.data_wait if workload.reference else None, 1)),
@@ -80,7 +81,7 @@ def _row(assessment: Assessment, variant: VariantResult) -> dict[str, Cell]:
         "val. loss": Cell(formats.number(val_loss if accuracy is None else None)),
         "validation": Cell(formats.named(other_score, 4) or NOTHING),
         "NaN": Cell(nans, bool(variant.nan_runs)),
-        "agreement": _agreement(variant, is_wrong and speedup == NOTHING),
+        "agreement": _agreement(variant, is_wrong and speedup == NOTHING and mark == "WRONG"),
     }
 
 

@@ -122,7 +122,8 @@ class _Loader:
                 if name in built_in and isinstance(table, dict):
                     table = built_in[name].model_dump(exclude_none=True) | canonical_keys(table, Variant.model_fields)
                 elif isinstance(table, dict):
-                    table = defaults | canonical_keys(table, Variant.model_fields)
+                    table = canonical_keys(table, Variant.model_fields)
+                    table = table if table.keys() & {"runtime", "int8"} else defaults | table  # An export is a graph.
                 variants[name] = Variant.model_validate(table, context={"folder": self.folder})
         return variants
 

@@ -225,6 +225,14 @@ class Workload(Table):
         return items
 
     @model_validator(mode="after")
+    def _keep_the_scale_for_trained_weights(self) -> Self:
+        """A table is standardized so that it trains well. A model that only predicts expects the values as they are."""
+        data = self.data
+        if self.predict and data and data.path and data.normalize is None and not is_new(self.model, self.params):
+            object.__setattr__(self, "data", data.model_copy(update={"normalize": False}))
+        return self
+
+    @model_validator(mode="after")
     def _check(self) -> Self:
         if self.steps and self.epochs:
             raise BadKey("epochs", "give steps or epochs, not both")

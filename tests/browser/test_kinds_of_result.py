@@ -69,7 +69,7 @@ def test_a_sweep_shows_running_out_of_memory_as_a_point(page_of):
     assert shown(page, ".answers p")[-1] == "Do not use static (failed in 3 of 3: out of memory)."
     assert shown(page, "#sweeps .verdict") == shown(page, ".answers p")[:1]
     assert shown(page, "#sweeps tbody tr")[2:] == [
-        "128 static 12,800 16,002 0.04378",
+        "128 recommended static 12,800 16,002 0.04378",
         "512 out of memory \u2013 \u2013 \u2013",
     ]
     speed, memory, loss = page.locator("#sweeps .chart").all()

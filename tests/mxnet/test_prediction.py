@@ -92,6 +92,15 @@ def test_a_regression_is_judged_by_its_squared_error(predict, model_file):
     assert quality.low < quality.kept == pytest.approx(quality.of_float32 / quality.score)
 
 
+def test_labels_of_minus_one_and_one_are_two_classes(predict, model_file):
+    source = CLASSIFIER.replace("def data():", "def rows():") + (
+        "\ndef data():\n    X, y = rows()\n    return X, np.where(y == 0, 1, -1)\n"
+        "\ndef layers():\n    return [dense('only', 10 * np.eye(1, 4), bias=-5)]\n"
+    )
+    quality = predict(model=model_file(source), variants=["int8"], batch_size=32).record.runs[0].prediction.quality
+    assert (quality.measure, quality.of_float32) == ("accuracy", 1)
+
+
 REPAIRED = {
     "prelu": "F.LeakyReLU(x, vector, act_type='prelu')",
     "exclude": "F.sum(x, axis=(0, 1), exclude=True) + F.mean(x, axis=(0, 2), exclude=True)",

@@ -2,8 +2,6 @@
 
 import runpy
 
-import numpy as np
-
 # Its weights are worked out and not trained: the second layer reads each class off the first.
 CLASSIFIER = """
 def data():
@@ -70,5 +68,4 @@ def loaded(files, folder):
     folder.mkdir()
     for name, content in files.items():
         (folder / name).write_bytes(content)
-    predict = runpy.run_path(str(folder / "load.py"))["predict"]
-    return lambda *inputs: predict(*(np.asarray(each, "float32") for each in inputs))
+    return runpy.run_path(str(folder / "load.py"))["predict"]

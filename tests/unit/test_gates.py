@@ -120,7 +120,7 @@ def test_a_changed_loss_is_judged_by_the_accuracy_alone(tmp_path, phase, accurac
     finding = Finding(variant="new", cause="different_model", phase=phase, message="m", wrong=True)
     made_result(tmp_path, runs, lambda plan: [finding], **OLD_AND_NEW)
     assert (status(tmp_path, "worse"), list(bench.load(tmp_path).summary.state)) == (expected, ["sound", "different"])
-    assert ("WRONG" in (tmp_path / "summary.md").read_text()) == bool(expected)
+    assert ("DIFFERENT" in (tmp_path / "summary.md").read_text()) == bool(expected)
 
 
 @pytest.mark.parametrize(("last", "expected"), [(0.0, 3), (0.48, 0), (0.9, 1)])

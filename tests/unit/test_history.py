@@ -147,3 +147,9 @@ def test_a_fall_too_small_for_two_results_is_found_over_several(tmp_path):
     (event,) = history.events
     assert (event.result.path.name, event.change.outcome, event.change.span[:2]) == ("r93", "regression", (5, 4))
     assert history_words.look(history) == "bad"
+
+
+def test_a_latest_result_that_cannot_be_compared_is_not_called_free_of_regressions(tmp_path):
+    for day, steps in enumerate([200, 200, 100], 1):
+        night(tmp_path, day, steps=steps)
+    assert said(tmp_path)[0] == "Nothing in the latest result could be compared with the one before."

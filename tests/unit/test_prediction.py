@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import bench
+from bench.data.decode import decode
 from bench.diagnosis import quality
 from bench.errors import UserError
 from bench.report.derived import rebuild
@@ -109,3 +110,16 @@ def test_an_export_is_withdrawn_if_another_seed_faults_it_and_the_users_files_st
 def test_keys_that_do_not_go_together_are_refused(keys, flags, said):
     with pytest.raises(UserError, match=said):
         load_suite({"model": "mlp", **keys}, flags)
+
+
+def test_a_table_keeps_its_values_for_a_trained_model(tmp_path, model_file):
+    (tmp_path / "rows.csv").write_text("size,kind,label\n" + "100,a,0\n300,b,1\n" * 20)
+    keys = {"model": model_file("model = None"), "data": str(tmp_path / "rows.csv")}
+    trained, served = (load_suite(keys | {"predict": each}).entries[0].workload for each in (False, True))
+    assert [decode(each, tmp_path / "cache").facts.mean for each in (trained, served)] == [[200, 0, 0], None]
+
+
+def test_a_suite_can_define_an_export_of_its_own():
+    own = {"runtime": "onnx", "int8": True, "fp32_layers": ["dense0"]}
+    (entry,) = load_suite({"model": "mlp", "predict": True, "variants": ["own"], "variant": {"own": own}}).entries
+    assert entry.variants["own"].spec().is_exported

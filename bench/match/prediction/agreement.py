@@ -8,7 +8,7 @@ from bench.diagnosis.tolerance import Gap
 from bench.match.experiments.budget import Budget
 from bench.match.experiments.remedy import RemedyResult, candidates, try_remedies
 from bench.match.prediction import exports
-from bench.match.prediction.reference import Asked, Judged, Reference
+from bench.match.prediction.reference import Compared, Reference, RunOnDemand
 from bench.match.preparing import Preparation
 from bench.match.processes.launcher import Launcher
 from bench.match.processes.ranks import Failed
@@ -31,8 +31,8 @@ class Agreement:
                     self._reference.defer_to_float64(judged.step)
                     return
 
-    def _judged(self, run: Run) -> Judged:
-        asked = Asked(self._launcher, run.spec, run.processes)
+    def _judged(self, run: Run) -> Compared:
+        asked = RunOnDemand(self._launcher, run.spec, run.processes)
         return self._reference.judge(asked.outputs, (run.incident.step,) if run.incident else ())
 
     def judge(self, run: Run) -> list[Finding]:
@@ -55,7 +55,7 @@ class Agreement:
     def _of_the_export_before_quantizing(self, spec: RunSpec) -> list[Finding]:
         unquantized = spec.but(variant=spec.variant.but(int8=None, fp32_layers=None))
         with closing(
-            Asked(self._launcher, exports.exported(self._launcher, self._prepared.workloads, unquantized))
+            RunOnDemand(self._launcher, exports.exported(self._launcher, self._prepared.workloads, unquantized))
         ) as twin:
             judged = self._reference.judge(twin.outputs)
         return [self._wrong_export(judged.step, judged.gap)] if judged.gap else []
@@ -77,7 +77,7 @@ class Agreement:
             return [self._wrong_export(step, gap)]
 
         def agrees(changed: RunSpec) -> RemedyResult:
-            with closing(Asked(self._launcher, changed)) as asked:
+            with closing(RunOnDemand(self._launcher, changed)) as asked:
                 return RemedyResult.FAULTY if reference.judge(asked.outputs, (step,)).gap else RemedyResult.CURED
 
         finding = predictions.wrong_mode(step, gap)

@@ -10,8 +10,8 @@ from bench.match.experiments.budget import Budget
 from bench.match.prediction import exports, hand_over
 from bench.match.prediction.agreement import Agreement
 from bench.match.prediction.float32_layers import LayerSearch
-from bench.match.prediction.quality import Judge, NotScored
-from bench.match.prediction.reference import Asked, Reference
+from bench.match.prediction.quality import NotScored, Scorer
+from bench.match.prediction.reference import Reference, RunOnDemand
 from bench.match.preparing import Preparation
 from bench.match.processes.launcher import Launcher
 from bench.match.processes.ranks import Failed
@@ -65,7 +65,7 @@ class PredictionAudit:
         else:
             findings += self._agreement.judge(run)
         if not findings and not run.not_audited and self._is_first_seed:
-            variant = Asked(self._launcher, run.spec, run.processes)
+            variant = RunOnDemand(self._launcher, run.spec, run.processes)
             findings += self._of_quality(run, variant) if run.spec.is_lossy else []
             has_passed = not run.spec.is_lossy or (run.quality and run.quality.low >= self._workload.min_quality)
             findings += (
@@ -92,17 +92,17 @@ class PredictionAudit:
         return [predictions.of_rounding(bool(run.spec.variant.int8), message, step)] if run.spec.is_lossy else []
 
     @cached_property
-    def _judge_of_quality(self) -> Judge | Reason:
+    def _scorer(self) -> Scorer | Reason:
         try:
-            return Judge(self._reference)
+            return Scorer(self._reference)
         except NotScored as not_scored:
             return not_scored.reason
 
-    def _of_quality(self, run: Run, variant: Asked) -> list[Finding]:
-        if isinstance(judge := self._judge_of_quality, Reason):
-            run.not_audited = judge
+    def _of_quality(self, run: Run, variant: RunOnDemand) -> list[Finding]:
+        if isinstance(scorer := self._scorer, Reason):
+            run.not_audited = scorer
             return []
-        run.quality = quality = judge.on_held_out_rows(variant)
+        run.quality = quality = scorer.on_held_out_rows(variant)
         run.finished = run.finished.but(val_accuracy=quality.score if quality.measure == "accuracy" else None)
         if quality.high >= self._workload.min_quality:
             if (outputs := len(self._reference.outputs(0))) > 1:
@@ -115,7 +115,7 @@ class PredictionAudit:
         if not run.spec.export:
             return [finding]
         try:
-            return [LayerSearch(self._launcher, self._reference, judge, run.spec, self._budget).remedied(finding)]
+            return [LayerSearch(self._launcher, self._reference, scorer, run.spec, self._budget).remedied(finding)]
         except Failed as failed:
             return [finding.adding(f"The search for layers to keep in float32 failed: {failed.failure.message}.")]
 
@@ -128,7 +128,7 @@ class PredictionAudit:
             )
         return rows
 
-    def _handed_over(self, run: Run, variant: Asked) -> list[Finding]:
+    def _handed_over(self, run: Run, variant: RunOnDemand) -> list[Finding]:
         assert run.spec.export
         if finding := hand_over.fault(self._reference, variant, self._second_size):
             run.agreement = "differs"

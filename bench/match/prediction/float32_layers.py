@@ -1,4 +1,4 @@
-"""For an int8 variant that loses too much: finds few layers that, kept in float32, save its quality.
+"""For an int8 variant that loses too much: finds a few layers that, kept in float32, save its quality.
 
 The layers are ranked by the harm that each does when it alone is quantized. The search takes as many of the worst as
 are needed, and then gives back each that can be spared. The held-out rows only judge what it has found.
@@ -12,8 +12,8 @@ from contextlib import closing, contextmanager
 from bench.diagnosis import predictions, tolerance
 from bench.match.experiments.budget import Budget, OutOfTime
 from bench.match.prediction import exports
-from bench.match.prediction.quality import Judge
-from bench.match.prediction.reference import Asked, Reference
+from bench.match.prediction.quality import Scorer
+from bench.match.prediction.reference import Reference, RunOnDemand
 from bench.match.processes.launcher import Launcher
 from bench.protocol.prediction import CALIBRATION_ROWS
 from bench.protocol.requests import MakeExport
@@ -25,9 +25,9 @@ _CALIBRATION_ROWS_FOR_RANKING = 32
 
 
 class LayerSearch:
-    def __init__(self, launcher: Launcher, reference: Reference, judge: Judge, spec: RunSpec, budget: Budget) -> None:
+    def __init__(self, launcher: Launcher, reference: Reference, scorer: Scorer, spec: RunSpec, budget: Budget) -> None:
         assert spec.export
-        self._launcher, self._reference, self._judge, self._budget = launcher, reference, judge, budget
+        self._launcher, self._reference, self._scorer, self._budget = launcher, reference, scorer, budget
         self._spec, self._layers, self._least = spec, spec.export.layers, launcher.plan.workload.min_quality
 
     def remedied(self, finding: Finding) -> Finding:
@@ -40,7 +40,7 @@ class LayerSearch:
                 kept = fewer if self._is_enough(fewer := [each for each in kept if each != layer]) else kept
             for more in (each for each in ranked if each not in kept):
                 with self._trial(kept) as variant:
-                    quality = self._judge.on_held_out_rows(variant)
+                    quality = self._scorer.on_held_out_rows(variant)
                 if quality.kept >= self._least:
                     layers = [*(self._spec.variant.fp32_layers or ()), *kept]
                     return predictions.with_float32_layers(finding, layers, quality, quality.low >= self._least)
@@ -58,17 +58,19 @@ class LayerSearch:
 
     def _is_enough(self, kept: Sequence[str]) -> bool:
         with self._trial(kept) as variant:
-            return self._judge.on_other_rows(variant).kept >= self._least
+            return self._scorer.on_other_rows(variant).kept >= self._least
 
     @contextmanager
-    def _trial(self, kept: Sequence[str], calibration_rows: int = CALIBRATION_ROWS) -> Iterator[Asked]:
+    def _trial(self, kept: Sequence[str], calibration_rows: int = CALIBRATION_ROWS) -> Iterator[RunOnDemand]:
         variant = self._spec.variant
-        request = MakeExport(variant.but(fp32_layers=(*(variant.fp32_layers or ()), *kept)), calibration_rows, True)
+        request = MakeExport(
+            variant.but(fp32_layers=(*(variant.fp32_layers or ()), *kept)), calibration_rows, is_a_trial=True
+        )
         with self._budget.spending():
             spec = exports.exported(self._launcher, self._reference.model.spec, self._spec, request)
             assert spec.export
             try:
-                with closing(Asked(self._launcher, spec)) as asked:
+                with closing(RunOnDemand(self._launcher, spec)) as asked:
                     yield asked
             finally:
                 shutil.rmtree(spec.export.folder, ignore_errors=True)

@@ -3,7 +3,7 @@
 import math
 
 from bench.diagnosis import predictions, tolerance
-from bench.match.prediction.reference import Asked, Reference
+from bench.match.prediction.reference import Reference, RunOnDemand
 from bench.match.processes.ranks import Failed
 from bench.protocol.evidence import Tensors
 from bench.protocol.requests import FindFaultyOperator
@@ -20,7 +20,7 @@ def second_size(reference: Reference) -> int | None:
     return rows
 
 
-def fault(reference: Reference, export: Asked, rows: int | None) -> Finding | None:
+def fault(reference: Reference, export: RunOnDemand, rows: int | None) -> Finding | None:
     spec, size = export.spec, rows or export.spec.batch_size
     rounding = None
     if spec.is_lossy:

@@ -2,11 +2,12 @@
 
 import math
 import time
+from functools import cached_property
 
 import numpy as np
 
 from bench.diagnosis import quality
-from bench.match.prediction.reference import Asked, Reference
+from bench.match.prediction.reference import Reference, RunOnDemand
 from bench.protocol.prediction import RowScores, Scoring
 from bench.protocol.requests import ChooseScoring, ScoreRows
 from bench.store.reasons import Reason, Why
@@ -24,7 +25,7 @@ class NotScored(Exception):
         self.reason = Reason(why=why)
 
 
-class Judge:
+class Scorer:
     def __init__(self, reference: Reference) -> None:
         """Raises NotScored if no variant's quality can be known."""
         self._model, info = reference.model, reference.model.spec.model_info
@@ -33,26 +34,28 @@ class Judge:
         if not (scoring := self._model.ask(ChooseScoring())):
             raise NotScored(Why.NO_SCORE)
         self._scoring: Scoring = scoring
-        self._of_float32 = {True: self._scores(self._model, True, MOST_ROWS)}
-        if len(self._of_float32[True].own) < quality.FEWEST_ROWS:
+        self._held_out = self._scores(self._model, MOST_ROWS, held_out=True)
+        if len(self._held_out.own) < quality.FEWEST_ROWS:
             raise NotScored(Why.FEW_HELD_OUT)
-        if not quality.beats_a_constant(scoring.measure, self._of_float32[True]):
+        if not quality.beats_a_constant(scoring.measure, self._held_out):
             raise NotScored(Why.NO_BETTER_THAN_A_CONSTANT)
 
-    def on_held_out_rows(self, variant: Asked) -> Quality:
-        return self._quality(variant, held_out=True)
+    def on_held_out_rows(self, variant: RunOnDemand) -> Quality:
+        return self._quality(variant, self._held_out, held_out=True)
 
-    def on_other_rows(self, variant: Asked) -> Quality:
+    def on_other_rows(self, variant: RunOnDemand) -> Quality:
         """This is for a search, which must not pick its winner by the rows that are to judge it."""
-        if False not in self._of_float32:
-            self._of_float32[False] = self._scores(self._model, False, _ROWS_OF_A_SEARCH)
-        return self._quality(variant, held_out=False)
+        return self._quality(variant, self._other_rows, held_out=False)
 
-    def _quality(self, variant: Asked, held_out: bool) -> Quality:
-        float32s = self._of_float32[held_out].own
-        return quality.of(self._scoring.measure, self._scores(variant, held_out, len(float32s)).own, float32s)
+    @cached_property
+    def _other_rows(self) -> RowScores:
+        return self._scores(self._model, _ROWS_OF_A_SEARCH, held_out=False)
 
-    def _scores(self, variant: Asked, held_out: bool, most_rows: int) -> RowScores:
+    def _quality(self, variant: RunOnDemand, of_float32: RowScores, held_out: bool) -> Quality:
+        own = self._scores(variant, len(of_float32.own), held_out).own
+        return quality.of(self._scoring.measure, own, of_float32.own)
+
+    def _scores(self, variant: RunOnDemand, most_rows: int, held_out: bool) -> RowScores:
         batches, deadline = math.ceil(_ROWS_AT_ONCE / variant.spec.batch_size), time.monotonic() + _MOST_SECONDS
         parts: list[RowScores] = []
         while not (parts and (parts[-1].is_last or time.monotonic() > deadline)):

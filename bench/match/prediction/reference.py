@@ -20,7 +20,7 @@ _MOST_ROUNDING = 0.01
 
 
 @dataclass(frozen=True)
-class Judged:
+class Compared:
     step: int = 0
     gap: Gap | None = None
     is_identical: bool = False
@@ -28,7 +28,7 @@ class Judged:
     """Whether the outputs are far off, and rounding alone moves the reference's as far."""
 
 
-class Asked:
+class RunOnDemand:
     """A run's processes, which are started when they are first needed, and again if a failure has ended them."""
 
     def __init__(self, launcher: Launcher, spec: RunSpec, processes: RunProcesses | None = None) -> None:
@@ -49,12 +49,12 @@ class Asked:
 
 class Reference:
     def __init__(self, launcher: Launcher, spec: RunSpec) -> None:
-        self._launcher, self.model = launcher, Asked(launcher, spec)
+        self._launcher, self.model = launcher, RunOnDemand(launcher, spec)
         batches = min(max(math.ceil(_AUDITED_ROWS / spec.batch_size), _FEWEST_BATCHES), _MOST_BATCHES)
         self.steps = list(range(min(batches, spec.model_info.steps)))
         self._route: PredictionRoute = "variant"
         self._outputs = cache(self.model.outputs)
-        self._nudged: list[Asked] = []
+        self._nudged: list[RunOnDemand] = []
         self._rounding = cache(self._measure_rounding)
 
     def outputs(self, step: int, rows: int | None = None) -> Arrays:
@@ -71,29 +71,29 @@ class Reference:
             self._route = "float64"
         return is_wrong
 
-    def judge(self, outputs_of: Callable[[int], Arrays], more_steps: tuple[int, ...] = ()) -> Judged:
+    def judge(self, outputs_of: Callable[[int], Arrays], more_steps: tuple[int, ...] = ()) -> Compared:
         found = []
         for step in dict.fromkeys([*self.steps, *more_steps]):
             found.append(self.judge_one(step, outputs_of(step)))
             if found[-1].gap:
                 return found[-1]
-        return Judged(0, None, all(each.is_identical for each in found), any(each.is_inconclusive for each in found))
+        return Compared(0, None, all(each.is_identical for each in found), any(each.is_inconclusive for each in found))
 
     def judge_one(
         self, step: int, outputs: Arrays, rows: int | None = None, rounding: Yardstick | None = None
-    ) -> Judged:
+    ) -> Compared:
         """`rounding` is for a variant whose own rounding is coarser than float32's."""
         expected, given = Tensors(prediction=self.outputs(step, rows)), Tensors(prediction=outputs)
         precision = tolerance.coarsest([self.model.spec], as_trained=True)
         if not (apparent := tolerance.gaps(expected, given, {}, precision)):
-            return Judged(step, None, tolerance.identical(expected, given))
+            return Compared(step, None, tolerance.identical(expected, given))
         real = tolerance.gaps(expected, given, {}, precision, lambda: rounding or self._rounding(step, rows))
-        return Judged(step, next(iter(real), None), False, not rounding and apparent[0].relative > _MOST_ROUNDING)
+        return Compared(step, next(iter(real), None), False, not rounding and apparent[0].relative > _MOST_ROUNDING)
 
     def _measure_rounding(self, step: int, rows: int | None) -> Yardstick:
         spec = self.model.spec
         self._nudged = self._nudged or [
-            Asked(self._launcher, spec.but(model_info=spec.model_info.but(weights=weights)))
+            RunOnDemand(self._launcher, spec.but(model_info=spec.model_info.but(weights=weights)))
             for weights in tolerance.nudged(spec.model_info.weights, tolerance.coarsest([spec], as_trained=True))
         ]
         usual, *moved = (Tensors(prediction=each.outputs(step, rows)) for each in (self.model, *self._nudged))

@@ -65,8 +65,8 @@ _BECAUSE = {
     Why.NOT_TIMED: "the two were not timed side by side",
     Why.EMULATED: "float16 is emulated on a CPU, where its speed means nothing",
     Why.UNTRAINED: "the weights are not trained: some or all were drawn at random",
-    Why.NO_SCORE: "the data has no labels that the model's first output can be scored against",
-    Why.FEW_HELD_OUT: "too few rows are held out to tell",
+    Why.NO_SCORE: "scoring takes exactly one array of labels, which must fit the model's first output",
+    Why.FEW_HELD_OUT: "it takes more held-out rows for an interval that settles it",
     Why.NO_BETTER_THAN_A_CONSTANT: "even in float32 the model does little better than a constant guess on these rows, "
     "so it is untrained, or the data is not scaled or labelled as it expects",
     Why.ROUNDING_MOVES_IT: "the predictions differ, but rounding alone moves the model's own as far",

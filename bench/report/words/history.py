@@ -45,6 +45,8 @@ def headline(history: History) -> str:
         return f"A regression cannot be ruled out: a check that had passed is unknown in {latest}."
     if not history.outcomes:
         return "Nothing to compare yet."
+    if any(not each.compared for each in history.latest.values()):
+        return f"Nothing in {latest} could be compared with the one before."
     return f"No regression found{comparison.qualification(list(history.newest.values()))}."
 
 

@@ -206,6 +206,14 @@ class Batches:
             first = first / self._std
         return Batch((first, *rest), labels, rows)
 
+    def preparation(self) -> list[str]:
+        """What is done to the first input's stored rows before the model gets them, as a sentence, if anything is."""
+        scale, size = self.dataset.facts.scale, self.image_size
+        steps = [f"multiplied by {scale:.9g}"] * (scale != 1) + [f"resized to {size}"] * bool(size)
+        for verb, values in (("reduced by", self._mean), ("divided by", self._std)):
+            steps += [] if values is None else [f"{verb} {values.ravel().tolist()} along its second axis"]
+        return [f"Prepare the first input as it was checked: {', then '.join(steps)}."] if steps else []
+
     def _as_float(self, name: str, rows: BatchRows) -> Any:
         """As `mx.nd.array` would have it, unless that would round an integer in any row of the data."""
         if isinstance(rows, SparseRows):

@@ -45,6 +45,7 @@ def describe(batches: Batches) -> str:
         text += f" resized to {batches.image_size[0]}x{batches.image_size[1]}"
     if not dataset.train.labels:
         text += " with no labels"
+    text += " for timing and calibration" if batches.workload.predict and batches.held_out_rows else ""
     return f"{text}, and {batches.held_out_rows:,} held out" if batches.held_out_rows else text
 
 

@@ -17,6 +17,7 @@ _IMPORTS = """
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Without this, ONNX Runtime sends reports to its makers.
+import numpy
 import onnxruntime
 """
 _LOADING = f"""
@@ -49,7 +50,7 @@ def run(model: bytes, feed: Arrays) -> list[Array]:
     return outputs
 
 
-def loader(fed: dict[str, int], inputs: Sequence[Array], is_untrained: bool) -> str:
+def loader(fed: dict[str, int], inputs: Sequence[Array], remarks: Sequence[str]) -> str:
     """`fed` has the number of the input that each of the graph's own inputs takes."""
-    feed = ", ".join(f"{name!r}: inputs[{number}]" for name, number in fed.items())
-    return loaders.text(_IMPORTS, _LOADING, f"return session.run(None, {{{feed}}})", inputs, is_untrained)
+    feed = ", ".join(f"{name!r}: numpy.asarray(inputs[{n}], {str(inputs[n].dtype)!r})" for name, n in fed.items())
+    return loaders.text(_IMPORTS, _LOADING, f"return session.run(None, {{{feed}}})", inputs, remarks)

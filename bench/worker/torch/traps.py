@@ -26,7 +26,7 @@ _BY_OPERATOR = {
     "lstm": _RECURRENT,
     "gru": _RECURRENT,
     "rnn": _RECURRENT,
-    "leaky_relu": "give it Gluon's slope, as `negative_slope`",
+    "leaky_relu": "give it Gluon's slope, as `negative_slope`; or use ReLU, if the original does",
     "gelu": "Gluon's GELU is the exact one, so leave `approximate` as it is",
     "mse_loss": "Gluon's L2Loss is half of the squared error, so halve it. Give the label the output's shape, too",
     "cross_entropy": "give it raw scores, and take the mean over the rows, with no smoothing that Gluon's lacks",

@@ -8,20 +8,20 @@ from bench.protocol.arrays import Array
 from bench.protocol.prediction import LOADER_BEGINNING
 
 
-def text(imports: str, loading: str, predicting: str, inputs: Sequence[Array], is_untrained: bool) -> str:
+def text(imports: str, loading: str, predicting: str, inputs: Sequence[Array], remarks: Sequence[str]) -> str:
     """`loading` may use FOLDER. `predicting` is the body of `predict`, which has its arrays in `inputs`."""
     shapes = (", ".join(["rows", *map(str, array.shape[1:])]) for array in inputs)
     taken = "; ".join(f"({shape}) of {array.dtype}" for shape, array in zip(shapes, inputs))
     lines = [
         f"{LOADER_BEGINNING} Import `predict` from this file, or copy these lines.",
-        *["# The model's weights are not trained: some or all were drawn at random."] * is_untrained,
+        *(f"# {remark}" for remark in remarks),
         imports.strip(),
         "",
         "FOLDER = os.path.dirname(os.path.abspath(__file__))",
         loading.strip(),
         "\n",
         "def predict(*inputs):",
-        f'    """Takes NumPy arrays, scaled as the model\'s data was: {taken}. Returns a list of arrays."""',
+        f'    """Takes NumPy arrays: {taken}. Returns a list of arrays."""',
         f"    {predicting}",
     ]
     return "\n".join(lines) + "\n"

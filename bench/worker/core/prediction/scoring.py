@@ -19,9 +19,11 @@ def choose(predictor: Predictor) -> Scoring | None:
         return None
     output, size = predictor.call(batches[0].inputs)[0], np.asarray(batches[0].labels[0]).size
     labels = np.concatenate([np.ravel(np.asarray(batch.labels[0])) for batch in batches])
+    if is_yes_or_no := output.size == size and any(np.isin(labels, (no, 1)).all() for no in (0, -1)):
+        labels = labels > 0
     values, counts = np.unique(labels[labels >= 0], return_counts=True)
     commonest = float(values[counts.argmax()]) if len(values) else 0.0
-    if output.size == size and np.isin(labels, (0, 1)).all():
+    if is_yes_or_no:
         are_probabilities = bool(((output >= 0) & (output <= 1)).all())
         return Scoring("accuracy", commonest, threshold=0.5 if are_probabilities else 0.0)
     if output.size == size:
@@ -43,6 +45,7 @@ def score(predictor: Predictor, request: ScoreRows) -> RowScores:
     predictor.breadcrumb.leave(None, "predict")
     for batch, real in chosen:
         labels = np.asarray(batch.labels[0]).reshape(len(batch.rows), -1)
+        labels = labels if scoring.threshold is None else labels > 0
         guesses = _guesses(scoring, predictor.call(batch.inputs)[0]).reshape(labels.shape)
         own.append(_by_row(scoring, guesses, labels)[:real])
         of_the_constant.append(_by_row(scoring, np.full(labels.shape, scoring.constant), labels)[:real])
@@ -52,16 +55,13 @@ def score(predictor: Predictor, request: ScoreRows) -> RowScores:
 def _guesses(scoring: Scoring, output: Array) -> Array:
     """A NaN in the output stays one, and so equals no label."""
     if scoring.class_axis:
-        classes: Array = output.argmax(scoring.class_axis)
-        return np.where(np.isnan(output).any(scoring.class_axis), np.nan, classes)
+        classes: Array = np.where(np.isnan(output).any(scoring.class_axis), np.nan, output.argmax(scoring.class_axis))
+        return classes
     return output if scoring.threshold is None else np.where(np.isnan(output), np.nan, output > scoring.threshold)
 
 
 def _by_row(scoring: Scoring, guesses: Array, labels: Array) -> Array:
     """A negative label marks a position that does not count, as in a mask's borders."""
-    found: Array
     if scoring.measure == "accuracy":
-        found = (guesses == labels).sum(axis=1) / np.maximum((labels >= 0).sum(axis=1), 1)
-    else:
-        found = np.square(guesses.astype(np.float64) - labels).mean(axis=1)
-    return found
+        return np.asarray((guesses == labels).sum(axis=1) / np.maximum((labels >= 0).sum(axis=1), 1))
+    return np.asarray(np.square(guesses.astype(np.float64) - labels).mean(axis=1))

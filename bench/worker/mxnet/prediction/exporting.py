@@ -26,6 +26,7 @@ from bench.worker.mxnet.prediction.served import ServedGraph, layer_of
 from bench.worker.onnx import quantizing, runtime
 
 _LAYERS = "layers.json"
+_UNTRAINED = "The model's weights are not trained: some or all were drawn at random."
 
 
 def handlers(predictor: Callable[[], Any], paths: NodePaths) -> dict[type, Callable[[Any], Any]]:
@@ -53,7 +54,8 @@ def _export(predictor: GluonPredictor, request: requests.MakeExport, paths: Node
     feeds = [{name: np.asarray(each.inputs[n]) for name, n in graph.fed.items()} for each in batches if variant.int8]
     weights_hash, inputs = hash_weights(info.weights), [np.asarray(each) for each in predictor.batches[0].inputs]
     facts = Graph(graph.symbol).structure(), weights_hash, variant.runtime, variant.fp32_layers, request.is_a_trial
-    key = repr([*facts, [each.shape for each in inputs], [*map(hash_weights, feeds)]])
+    remarks = [_UNTRAINED] * info.has("untrained") + predictor.batches.preparation()
+    key = repr([*facts, remarks, [each.shape for each in inputs], [*map(hash_weights, feeds)]])
     folder = paths.caches / f"export-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
     if not folder.exists():
         partial = Path(tempfile.mkdtemp(dir=paths.caches))
@@ -61,10 +63,10 @@ def _export(predictor: GluonPredictor, request: requests.MakeExport, paths: Node
             _check_names(graph, variant.fp32_layers or ())
             if variant.runtime:
                 layers = _write_onnx(graph, partial, feeds, variant.fp32_layers or (), info.data.shapes_vary)
-                loader = runtime.loader(graph.fed, inputs, info.has("untrained"))
+                loader = runtime.loader(graph.fed, inputs, remarks)
             else:
                 layers = int8.write(graph, partial, feeds, variant.fp32_layers or ())
-                loader = int8.loader(graph, inputs, info.has("untrained"))
+                loader = int8.loader(graph, inputs, remarks)
             if variant.int8 and not layers:
                 raise Unsupported("the model has no convolution or dense layer that is left to quantize")
             (partial / LOADER).write_text(loader, "utf-8")

@@ -63,9 +63,9 @@ def write(graph: ServedGraph, folder: Path, feeds: Sequence[Arrays], in_float32:
     return layers
 
 
-def loader(graph: ServedGraph, inputs: Sequence[Array], is_untrained: bool) -> str:
+def loader(graph: ServedGraph, inputs: Sequence[Array], remarks: Sequence[str]) -> str:
     imports = "\n".join(["import os", "", *old_numpy.lines(), "import mxnet as mx"])
     given = ", ".join(f"mx.nd.array(inputs[{n}], dtype={str(inputs[n].dtype)!r})" for n in graph.fed.values())
     outputs = f"net({given})" if len(graph.symbol) > 1 else f"[net({given})]"
     predicting = f"return [output.asnumpy() for output in {outputs}]"
-    return loaders.text(imports, _LOADING.format(names=list(graph.fed)), predicting, inputs, is_untrained)
+    return loaders.text(imports, _LOADING.format(names=list(graph.fed)), predicting, inputs, remarks)

@@ -64,7 +64,8 @@ def convert(graph: ServedGraph, sizes_vary: bool = False) -> bytes:
             True,
             [*map(open_shape, names)],
         )
-    made.initializer.extend(onnx.numpy_helper.from_array(x.asnumpy(), name) for name, x in graph.weights.items())
+    used = {name for node in made.node for name in node.input}
+    made.initializer.extend(onnx.numpy_helper.from_array(x.asnumpy(), n) for n, x in graph.weights.items() if n in used)
     # It lists the outputs in the order in which they are computed, which need not be the model's.
     for listed, wanted in ((made.input, graph.fed), (made.output, outputs)):
         by_name = {each.name: each for each in listed}
