@@ -126,7 +126,8 @@ class Checkup:
             return None
         place = f" at {source}" if found[0].cut_at and (source := found[0].cut_at.site.source) else ""
         names = wording.some([each.name for each in found])
-        return f"the gradient is stopped{place}, so nothing trains {names}. If the layer is meant to stay as it is, {self.phrases.freeze}"
+        advice = f"If the layer is meant to stay as it is, {self.phrases.freeze}"
+        return f"the gradient is stopped{place}, so nothing trains {names}. {advice}"
 
     def _no_gradient(self, behind_a_flat_layer: bool) -> Iterator[Finding]:
         groups: dict[tuple[str, Operator | None], list[WeightWithoutGradient]] = defaultdict(list)

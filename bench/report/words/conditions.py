@@ -58,4 +58,4 @@ def idle_cores(workload: WorkloadResult) -> str | None:
     if not (first and first.threads and first.slots[0].kind == "cpu" and first.threads < len(first.slots[0].cores)):
         return None
     share = f"{count(first.threads, 'thread')} on this machine's {len(first.slots[0].cores)} processors"
-    return f"By default the framework computes with {share}. More threads may help more than any mode, and `--tune` tries them."
+    return f"By default the framework computes with {share}. More threads may be faster; `--tune` tries them."
