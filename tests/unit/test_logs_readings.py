@@ -59,7 +59,7 @@ def test_the_final_loss(read, lines, name, loss):
 
 
 def test_the_message_says_when_the_final_loss_is_one_term(read):
-    assert read(["[Epoch 0] CrossEntropy=3, SmoothL1=1"]).message.endswith("the final loss is CrossEntropy alone.")
+    assert read(["[Epoch 0] CrossEntropy=3, SmoothL1=1"]).notes[0].endswith("the final loss is CrossEntropy alone.")
 
 
 def test_a_log_of_f1_scores_alone(read):

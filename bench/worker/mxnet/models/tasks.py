@@ -31,9 +31,11 @@ def create(model: ModelSpec, classes: int, size: int, is_served: bool) -> Task:
     options = {"pretrained_base": False, **model.options}
     if model.task == "segmentation":
         return _Segmentation(model.name, classes, size, {"aux": not is_served, **options})
-    # Suppression sorts near-equal scores, so rounding alone would make two runs of a training look unlike.
-    options = options if is_served else {**options, "nms_thresh": -1}
-    return (_Ssd if model.task == "ssd" else _Yolo)(model.name, [f"class{i}" for i in range(classes)], options)
+    task = (_Ssd if model.task == "ssd" else _Yolo)(model.name, [f"class{i}" for i in range(classes)], options)
+    if not is_served:
+        # Suppression sorts near-equal scores, so rounding alone would make two runs of a training look unlike.
+        task.net.apply(lambda block: block.set_nms(nms_thresh=-1) if hasattr(block, "set_nms") else None)
+    return task
 
 
 class _Ssd(Task):

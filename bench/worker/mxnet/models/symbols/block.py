@@ -23,10 +23,10 @@ _BY_SUFFIX = {
 }
 
 
-def _initializer(described: str | None) -> Any:
+def _initializer(described: str | None) -> str | None:
     """An exported graph may name an initializer that only the process which made it had."""
     try:
-        return described and mx.init.create(described)
+        return described if described and mx.init.create(described) else None
     except AssertionError:
         return None
 
