@@ -22,13 +22,13 @@ from jobs.selfcheck import runners
 _SLICE_SECONDS = 0.1
 _WARM_UP_STEPS = 10
 # It runs the script, and notes in a shared file how many steps its first Trainer has ended, and when the last one did.
+# The script must be the one to import MXNet, since a patch may set MXNet's variables first.
 _COUNTING = """
-import ctypes, mmap, runpy, signal, struct, sys, time, os
+import builtins, ctypes, mmap, runpy, signal, struct, sys, time, os
 ctypes.CDLL(None).prctl(1, signal.SIGKILL)  # PR_SET_PDEATHSIG: it ends when the self-check does.
-import mxnet as mx
 with open(sys.argv[1], "r+b") as file:
     shared = mmap.mmap(file.fileno(), 0)
-steps, first, usual = 0, None, mx.gluon.Trainer.step
+steps, first, usual, importing = 0, None, None, builtins.__import__
 def step(trainer, *args, **options):
     global steps, first
     usual(trainer, *args, **options)
@@ -36,7 +36,13 @@ def step(trainer, *args, **options):
     if trainer is first:
         steps += 1
         struct.pack_into("dd", shared, 0, steps, time.monotonic())
-mx.gluon.Trainer.step = step
+def hook_once_imported(*args, **options):
+    global usual
+    module = importing(*args, **options)
+    if not usual and (kind := getattr(sys.modules.get("mxnet.gluon.trainer"), "Trainer", None)):
+        usual, kind.step, builtins.__import__ = kind.step, step, importing
+    return module
+builtins.__import__ = hook_once_imported
 sys.argv = sys.argv[2:]
 sys.path[0] = os.path.dirname(sys.argv[0])
 runpy.run_path(sys.argv[0], run_name="__main__")

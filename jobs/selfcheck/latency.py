@@ -13,7 +13,7 @@ from jobs.selfcheck.figure import Figure
 _MODELS = Path(__file__).with_name("served_convnet.py")
 _VARIANTS = ("imperative", "hybridized", "onnx")
 _STALL_MS = 20
-_ROUNDS = 10
+_ROUNDS = 20
 
 
 def against_a_bare_loop(scratch: Path) -> Iterator[Figure]:

@@ -206,6 +206,8 @@ def test_a_group_norm_is_compared_with_one_weight_for_each_group(compare):
 
 
 def test_a_port_predicts_from_the_originals_weights_and_a_wrong_one_is_found(compare):
-    right, wrong = (compare(port, predict=True, batch_size=4) for port in (PORT, PORT.replace("LeakyReLU(0.1)", "Tanh()")))
+    right, wrong = (
+        compare(port, predict=True, batch_size=4) for port in (PORT, PORT.replace("LeakyReLU(0.1)", "Tanh()"))
+    )
     assert (right.runs[1].agreement, right.runs[1].prediction.calls, right.findings) == ("close", 6, [])
     assert [(each.variant, each.cause) for each in wrong.findings][:1] == [("port", "different_model")]

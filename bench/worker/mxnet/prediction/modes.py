@@ -11,7 +11,7 @@ from bench.protocol.arrays import Array
 from bench.protocol.evidence import Conditions
 from bench.protocol.node import Breadcrumb
 from bench.protocol.requests import PredictionRoute
-from bench.protocol.rows import BatchRows
+from bench.protocol.rows import BatchRows, SparseRows
 from bench.worker.core.prediction.predictor import Predictor
 from bench.worker.mxnet import devices, switches
 from bench.worker.mxnet.graphs import operators, rules
@@ -26,6 +26,9 @@ class GluonPredictor(Predictor):
         self.parts, self._context = model.parts, devices.context(spec.device)
         self._cast = "float16" if spec.variant.dtype == "float16" else None
         self._as_indices = self.batches.whole_numbered_inputs() if spec.model_info.details["looks_up"] else []
+        first, *others = self.batches.dataset.train.inputs
+        self._is_plain = not (others or spec.half or isinstance(first, SparseRows) or mx.is_np_array())
+        """Whether a call needs none of the general conversions, which would add 2% to half a millisecond."""
         self._graphs = RuledGraphs(spec)
         for rule in reversed(self._graphs.rules):
             operators.install(rule)
@@ -39,7 +42,10 @@ class GluonPredictor(Predictor):
         return self.parts.net(*arguments)
 
     def call(self, inputs: Sequence[BatchRows]) -> list[Array]:
-        return _on_host(self._forward(self.arguments(inputs)))
+        if not self._is_plain:
+            return _on_host(self._forward(self.arguments(inputs)))
+        outputs = self._forward((mx.nd.array(inputs[0], self._context, inputs[0].dtype),))
+        return [outputs.asnumpy()] if isinstance(outputs, mx.nd.NDArray) else _on_host(outputs)
 
     def call_by(self, route: PredictionRoute, inputs: Sequence[BatchRows]) -> list[Array] | None:
         net, arguments = self.parts.net, self.arguments(inputs)
