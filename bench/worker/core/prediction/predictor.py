@@ -19,8 +19,9 @@ from bench.worker.core.runner import Runner, SeeBatch, TakenStep
 
 # Making a batch would cool the caches of the call after it, so this much input is made ready at a time.
 _BYTES_AT_ONCE = 64 << 20
-# One call of a small model does not refill the caches that the other runs have emptied.
-_LEAD_IN_SECONDS = 0.005
+# One call of a small model does not refill the caches that the other runs have emptied. Nor have Python and
+# the framework's threads settled on their cores by then.
+_LEAD_IN_SECONDS = 0.03
 
 
 class Predictor(Runner):
