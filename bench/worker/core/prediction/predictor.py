@@ -42,9 +42,8 @@ class Predictor(Runner):
         while len(taken) < request.steps:
             batches, timed = self._next_batches(request.steps - len(taken), see_batch), []
             self.breadcrumb.leave(self._step, "predict")
-            warm_until = perf_counter() + _LEAD_IN_SECONDS
-            while request.lead_in and not taken and perf_counter() < warm_until:
-                self.call(batches[0].inputs)
+            if request.lead_in and not taken:
+                self._lead_in(batches[0].inputs)
             for step, batch in enumerate(batches, self._step):
                 self.breadcrumb.leave(step, "predict")
                 started = perf_counter()
@@ -55,6 +54,14 @@ class Predictor(Runner):
                 taken.append(TakenStep(step, math.nan if any(np.isnan(x).any() for x in outputs) else 0.0, seconds))
             self._step += len(batches)
         return taken
+
+    def _lead_in(self, inputs: Sequence[BatchRows]) -> None:
+        """Each call counts as the quickest. Otherwise a stall would end it, and the timed calls would follow stalls."""
+        calls, quickest = 0, _LEAD_IN_SECONDS
+        while calls * quickest < _LEAD_IN_SECONDS:
+            started = perf_counter()
+            self.call(inputs)
+            calls, quickest = calls + 1, min(quickest, perf_counter() - started)
 
     def _next_batches(self, most: int, see_batch: SeeBatch) -> list[Batch]:
         batches: list[Batch] = []
