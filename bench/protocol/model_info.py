@@ -50,7 +50,6 @@ class DataInfo(Message):
     loader_seconds: float | None = None
     """For a model file with a loader: how long that takes for a row."""
     loader_prefetches: bool = False
-    held_out_rows: int = 0
 
 
 @dataclass(frozen=True)

@@ -115,8 +115,8 @@ class HealthCheck:
             return Reason(why=Why.LOSS_NOT_SEEN)
         if checkup.python_changes:
             return Reason(why=Why.CHANGING_PYTHON)
-        if checkup.perhaps_frozen:
-            return Reason(why=Why.PERHAPS_FROZEN, detail=checkup.perhaps_frozen)
+        if frozen := checkup.perhaps_frozen:
+            return Reason(why=Why.PERHAPS_FROZEN, detail=frozen)
         return Reason(why=Why.TOO_FEW_ROWS) if checkup.health.rows < FEWEST_ROWS else None
 
     def _checkup(self, spec: RunSpec, last: Arrays, steps: int) -> health.Checkup:

@@ -63,13 +63,11 @@ class Reference:
     def draws_at_random(self) -> bool:
         return not tolerance.identical(*(Tensors(prediction=each) for each in (self.outputs(0), self.model.outputs(0))))
 
-    def defer_to_float64(self, step: int) -> bool:
-        """If the float32 Python is itself wrong at this step, let float64 stand for it from now on, and say so."""
-        if self._route == "float64" or not (exact := self._outputs(step, None, "float64")):
-            return False
-        if is_wrong := bool(self.judge_one(step, exact).gap):
+    def defer_to_float64(self, step: int) -> None:
+        """If the float32 Python is itself wrong at this step, let float64 stand for it from now on."""
+        exact = self._outputs(step, None, "float64")
+        if exact and self.judge_one(step, exact).gap:
             self._route = "float64"
-        return is_wrong
 
     def judge(self, outputs_of: Callable[[int], Arrays], more_steps: tuple[int, ...] = ()) -> Compared:
         found = []

@@ -20,8 +20,7 @@ def data_info(batches: Batches, classes: int | None, class_axis: int, looks_up: 
         sizes["labels"] = scale.size(batch.labels[0])
     shapes_vary = batches.dataset.train.batch_starts is not None
     loader = facts.loader_seconds, facts.loader_prefetches
-    described = describe(batches), batches.image_size, classes, class_axis
-    return DataInfo(*described, shapes_vary, sizes, *loader, batches.held_out_rows)
+    return DataInfo(describe(batches), batches.image_size, classes, class_axis, shapes_vary, sizes, *loader)
 
 
 def notes(batches: Batches, classes: int | None) -> Iterator[str]:

@@ -146,3 +146,16 @@ class Runner(ABC):
     def read_updates(self) -> Updates:
         """For `follow`."""
         raise NotImplementedError
+
+
+class RunnerWithoutWeights(Runner):
+    """One whose weights are never read: it only predicts, or is only timed."""
+
+    def get_weights(self) -> Arrays:
+        return {}
+
+    def non_finite_weights(self) -> tuple[str, ...]:
+        return ()
+
+    def trained_names(self) -> Sequence[str]:
+        return ()

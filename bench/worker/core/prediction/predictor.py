@@ -15,7 +15,7 @@ from bench.protocol.requests import Predict, PredictionRoute, Train
 from bench.protocol.rows import BatchRows, stored_values
 from bench.protocol.spec import RunSpec
 from bench.worker.batches.order import Batch, Batches
-from bench.worker.core.runner import Runner, SeeBatch, TakenStep
+from bench.worker.core.runner import RunnerWithoutWeights, SeeBatch, TakenStep
 
 # Making a batch would cool the caches of the call after it, so this much input is made ready at a time.
 _BYTES_AT_ONCE = 64 << 20
@@ -24,7 +24,7 @@ _BYTES_AT_ONCE = 64 << 20
 _LEAD_IN_SECONDS = 0.03
 
 
-class Predictor(Runner):
+class Predictor(RunnerWithoutWeights):
     def __init__(self, spec: RunSpec, breadcrumb: Breadcrumb, batches: Batches) -> None:
         super().__init__(spec, breadcrumb)
         self.batches, self._step = batches, 0
@@ -83,12 +83,3 @@ class Predictor(Runner):
         if outputs is None:
             return None
         return by_number("output", [x.astype(np.float32) if x.dtype == np.float16 else x for x in outputs])
-
-    def get_weights(self) -> Arrays:
-        return {}
-
-    def non_finite_weights(self) -> tuple[str, ...]:
-        return ()
-
-    def trained_names(self) -> Sequence[str]:
-        return ()

@@ -5,11 +5,10 @@ from __future__ import annotations
 import importlib.util
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any
 
-from bench.protocol.arrays import Arrays
 from bench.protocol.evidence import Started
 from bench.protocol.hello import BackEndInfo
 from bench.protocol.model_info import ModelInfo
@@ -17,7 +16,7 @@ from bench.protocol.node import Breadcrumb, NodePaths
 from bench.protocol.requests import Prepare, Train
 from bench.protocol.spec import Device, RunSpec
 from bench.worker.core.framework import Framework
-from bench.worker.core.runner import Runner, SeeBatch, TakenStep, Unsupported, Waiting
+from bench.worker.core.runner import Runner, RunnerWithoutWeights, SeeBatch, TakenStep, Unsupported, Waiting
 from bench.worker.core.scripts.free_turn import FreeTurn
 from bench.worker.core.scripts.program import ScriptProgram
 from bench.worker.core.scripts.steps import Step, StepCutter
@@ -41,7 +40,7 @@ class BareScripts(Framework):
         return runner, Started("", 0.0)
 
 
-class BareRunner(Runner):
+class BareRunner(RunnerWithoutWeights):
     def __init__(self, spec: RunSpec, paths: NodePaths, breadcrumb: Breadcrumb) -> None:
         super().__init__(spec, breadcrumb)
         self._program = ScriptProgram(spec, paths)
@@ -66,15 +65,6 @@ class BareRunner(Runner):
             from bench.worker.mxnet.scripts.endings import ScriptFailed
 
             raise ScriptFailed(self._error, (self._step, None))
-
-    def get_weights(self) -> Arrays:
-        return {}
-
-    def non_finite_weights(self) -> tuple[str, ...]:
-        return ()
-
-    def trained_names(self) -> Sequence[str]:
-        return ()
 
     def run(self, conversation: Iterator[Any]) -> None:
         self._conversation = conversation
