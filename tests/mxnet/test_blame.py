@@ -1,6 +1,8 @@
 """MXNet, an operator or a remedy is named only where an experiment has confirmed it."""
 
 import itertools
+import subprocess
+import sys
 
 import pytest
 
@@ -209,3 +211,36 @@ def test_amp_is_not_blamed_where_float32_diverges_too(play, case, rate, variants
 def test_a_scaler_that_stalls_on_a_singular_gradient_is_not_blamed(play):
     record = play(model=str(CASES / "piecewise_activation_mlp.py"), variants=["hybridized", "amp"])
     assert causes(record) == {("hybridized", "singular_gradient"), ("amp", "singular_gradient")}
+
+
+BETWEEN_CONVOLUTIONS = """
+from bench.worker.mxnet import old_numpy
+import mxnet as mx
+import numpy as np
+from bench.worker.mxnet.graphs import isolation, sites
+from bench.worker.mxnet.graphs.graph import Graph
+
+def convolution(x, weight):
+    return mx.sym.Convolution(x, mx.sym.var(weight), kernel=(3, 3), num_filter=16, no_bias=True)
+
+def gradients(symbol):
+    with mx.autograd.record():
+        output = mx.nd.CachedOp(symbol)(*feed.values())
+    output.backward()
+    return feed["first"].grad.asnumpy()
+
+feed = {"x": (32, 16, 8, 8), "first": (16, 16, 3, 3), "second": (16, 16, 3, 3)}
+feed = {name: mx.nd.array(0.1 * np.random.RandomState(0).randn(*shape)) for name, shape in feed.items()}
+feed["first"].attach_grad()
+whole = convolution(mx.sym.tanh(convolution(mx.sym.var("x"), "first")), "second")
+chosen = frozenset(sites.operator_of(call) for call in Graph(whole).calls() if call.op == "tanh")
+isolated = Graph(whole).rewrite([isolation.isolating(chosen)], feed)
+assert "Custom" in isolated.tojson()
+for _ in range(30):
+    np.testing.assert_allclose(gradients(isolated), gradients(whole), rtol=1e-3, atol=1e-3)
+"""
+
+
+def test_an_isolated_operator_computes_the_same_between_operators_that_use_mkl_dnns_layouts():
+    done = subprocess.run([sys.executable, "-c", BETWEEN_CONVOLUTIONS], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr

@@ -35,15 +35,20 @@ def isolating(chosen: frozenset[Operator]) -> Rule:
             return [_like(output, call.inputs[0], proceed) for output in operators.in_float64(call, proceed)]
         # MXNet drops some quotes from a custom operator's arguments, so the description goes as hexadecimal.
         described = json.dumps([call.op, call.attrs, len(call.inputs), len(operators.compose(call))]).encode().hex()
-        inputs = [x if x.get_children() is None else _in_plain_layout(x, proceed) for x in call.inputs]
-        return proceed(Call("Custom", inputs, {"op_type": _ISOLATED, "described": described}, node=call.node))
+        inputs = [_in_plain_layout(x, proceed) for x in call.inputs]
+        outputs = proceed(Call("Custom", inputs, {"op_type": _ISOLATED, "described": described}, node=call.node))
+        return [_in_plain_layout(output, proceed) for output in outputs]
 
     return rule
 
 
-def _in_plain_layout(result: Any, proceed: Proceed) -> Any:
-    """A custom operator can misread a result that is in one of MKL-DNN's layouts, and its maker would get the blame."""
-    return proceed(Call("_mul_scalar", [result], {"scalar": "1"}))[0]
+def _in_plain_layout(value: Any, proceed: Proceed) -> Any:
+    """A copy that is not in one of MKL-DNN's layouts, and nor is its gradient.
+
+    A custom operator reads garbage, now and then, from an input or a gradient in such a layout. The sound operator that
+    made it would get the blame. `tile` copies any type, and is never run in place, which would keep the layout.
+    """
+    return proceed(Call("tile", [value], {"reps": "(1,)"}))[0]
 
 
 def shielding(chosen: frozenset[Operator]) -> Rule:
