@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private.node import Node
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 import bench
-from bench.cluster import environment, hardware, slot
+from bench.cluster import daemons, environment, hardware, slot
 from bench.cluster.messages import Connect
 from bench.errors import Unfinished
 from bench.suite.plan import Settings
@@ -80,16 +79,6 @@ def on_node(node_id: str) -> dict[str, Any]:
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node_id, soft=False)}
 
 
-def _leave_out_daemons() -> None:
-    """`ray.init` starts an autoscaler and a log monitor, and waits for a dashboard even when told to include none.
-
-    One machine needs none of them, they cost seconds, and no option turns them off. Should Ray rename these methods,
-    the daemons merely come back.
-    """
-    for method in ("start_monitor", "start_api_server", "start_log_monitor"):
-        setattr(Node, method, lambda *_, **__: None)
-
-
 def _offers_gpus(settings: Settings, needs_only_own_mxnet: bool = True) -> bool:
     """Whether the embedded Ray should offer this machine's GPUs. Cards known to be useless are hidden from it.
 
@@ -108,7 +97,7 @@ def _offers_gpus(settings: Settings, needs_only_own_mxnet: bool = True) -> bool:
 def connect(request: Connect, ray_folder: Path) -> Cluster:
     common: dict[str, Any] = {"logging_level": logging.WARNING}
     if request.address is None:
-        _leave_out_daemons()
+        daemons.leave_out_the_needless()
         ray.init(
             "local",
             num_cpus=hardware.usable_cores(),

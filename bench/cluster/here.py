@@ -9,7 +9,6 @@ from pathlib import Path
 
 from bench.cluster import hardware
 from bench.cluster.messages import Connected, Done, Event, RunMatches
-from bench.match.conduct import conduct
 from bench.match.processes.channel import required_back_end
 from bench.match.processes.host import LocalHost
 from bench.protocol.node import NodePaths
@@ -55,6 +54,8 @@ class Here:
         return Connected()
 
     def events(self, work: RunMatches) -> Iterator[Event]:
+        from bench.match.conduct import conduct  # A command that uses Ray starts sooner without it.
+
         for plan in work.plans:
             yield Done(conduct(plan, [self.host]))
 

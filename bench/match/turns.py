@@ -71,17 +71,20 @@ class Group:
         self._predicts = launcher.plan.workload.predict
 
     def play(self) -> None:
+        is_timed = self._launcher.plan.workload.timing
         # The process launched first tends to run a little slower, so the launch order is random too.
         for run in self._shuffled(self.runs):
             run.start(self._launcher)
-        if not self._launcher.plan.workload.timing:
+            if is_timed:
+                self._warm_up(run)
+        if not is_timed:
             self._train_all_at_once()
             return
         warm_up = warm_up_steps(max(self._timed_end, 1))
-        for step in range(warm_up):
+        for step in range(1, warm_up):
             self._keep_state(step)
-            for run in self._shuffled([run for run in self.runs if run.training]):
-                run.train(1, stepwise=True, observe=self._is_observed(run))
+            for run in self._shuffled(self.runs):
+                self._warm_up(run)
         self._take_turns(warm_up)
         if self._in_order:
             self._keep_state(self._timed_end, due=True)
@@ -91,6 +94,10 @@ class Group:
                 run.train(1, keep=self._launcher.plan.workload.audit)
         for run in self.runs:
             run.finish()
+
+    def _warm_up(self, run: Run) -> None:
+        if run.training:
+            run.train(1, stepwise=True, observe=self._is_observed(run))
 
     def _train_all_at_once(self) -> None:
         """With nothing to time, the runs need not take turns, and can use every core."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 from bench.data.decode import decode
 from bench.errors import Unfinished
@@ -33,6 +34,13 @@ def test_every_row_trains_once_an_epoch_and_every_batch_is_full(batches):
 def test_a_batch_depends_only_on_seed_and_step(batches):
     assert batches(1)[50].digest("") == batches(1)[50].digest("") != batches(2)[50].digest("")
     assert list(batches(shuffle=False)[1].rows) == list(range(32, 64))
+
+
+def test_the_digits_are_those_that_scikit_learn_loads(tmp_path):
+    wanted = load_digits()
+    test = decode(load_suite({"model": "mlp", "data": "digits"}).entries[0].workload, tmp_path).test
+    np.testing.assert_array_equal(test.inputs[0], (wanted.images[4::5, None] / 8 - 0.6).astype("float32"))
+    np.testing.assert_array_equal(test.labels[0], wanted.target[4::5])
 
 
 def test_digits_have_a_fixed_test_split_and_can_be_resized(batches):

@@ -1,6 +1,7 @@
 """Data that needs no files."""
 
 import math
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +16,14 @@ _DEFAULT_VALUES = 1 << 26
 
 def digits(writer: Writer, source: Source | None = None) -> None:
     """scikit-learn's 1,797 handwritten digits (Alpaydin and Kaynak, UCI), 1x8x8. Every fifth is for testing."""
-    from sklearn.datasets import load_digits
-
-    bunch = load_digits()
-    images = (bunch.images[:, None] / 8 - 0.6).astype(np.float32)
+    # To import scikit-learn for this one file would take over a second.
+    file = distribution("scikit-learn").locate_file("sklearn/datasets/data/digits.csv.gz")
+    table = np.loadtxt(str(file), int, delimiter=",")
+    images, labels = (table[:, :-1].reshape(-1, 1, 8, 8) / 8 - 0.6).astype(np.float32), table[:, -1]
     held_out = np.arange(len(images)) % 5 == 4
     builder = DatasetBuilder(writer, source or Source(name="digits"))
     for split, rows in (("train", ~held_out), ("test", held_out)):
-        builder.take(Part(split, Path("digits")), [(images[rows], bunch.target[rows])])
+        builder.take(Part(split, Path("digits")), [(images[rows], labels[rows])])
     writer.facts.classes = 10
 
 
