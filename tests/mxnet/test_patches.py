@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from bench.match.alone import tuning
 from bench.match.alone.rounds import Rounds
 from bench.match.experiments import patches
 from bench.match.preparing import Preparation
@@ -270,7 +271,7 @@ def test_a_variable_that_the_script_sets_back_is_found_out(whole_machine, script
 
 def test_tuning_never_lets_a_wrong_gradient_win(whole_machine, monkeypatch):
     """In MXNet 1.9.1, PReLU's gradient is wrong in every graph mode. Here a graph is made to look the fastest."""
-    monkeypatch.setattr("bench.match.alone.tuning.Tuning._changes", lambda self: [("mode", "", "static")])
+    monkeypatch.setattr("bench.match.alone.tuning.Tuning._changes", lambda self: [tuning._Change("mode", "", "static")])
     monkeypatch.setattr("bench.match.alone.tuning._log_lead", lambda run, other: float(run.spec.variant.traced))
     suite = load_suite({"model": {"name": "mlp", "activation": "prelu"}, "steps": 30, "tune": True})
     search = Rounds(whole_machine).conduct(suite.entries[0].search()).search

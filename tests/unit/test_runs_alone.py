@@ -1,8 +1,10 @@
 """What the rounds alone decide, what is handed over, and the search of `tune`. The runs here are scripted."""
 
+import math
 import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 import bench
@@ -11,7 +13,9 @@ from bench.analysis.comparison import Comparison
 from bench.analysis.summaries import ResultSummary
 from bench.errors import UserError
 from bench.execution import manifest_of
+from bench.match.alone import tuning
 from bench.match.alone.rounds import Rounds
+from bench.match.alone.speed_model import SpeedModel, Timing
 from bench.report.derived import rebuild
 from bench.store import ownership
 from bench.store.folder import Folder
@@ -175,13 +179,56 @@ def test_tuning_joins_the_gains_and_finds_one_that_shows_only_beside_another():
     found = search(factor)
     winner = found.candidates[found.winner]
     assert (winner.variant["mode"], winner.variant["env"]) == ("symbolic", {"A": "1", "B": "1"})
-    assert winner.speedup == pytest.approx(2.5 / 0.64)
+    assert winner.speedup == pytest.approx(2.5 / 0.64, rel=0.02)
 
 
 def test_tuning_passes_over_a_faster_candidate_that_fails_its_audit():
     found = search(lambda variant: 1, gradient=lambda mode: 2.0 if mode == "symbolic" else 1.0)
     assert found.candidates[found.winner].variant["mode"] in ("hybridized", "static")
     assert {each.variant["mode"] for each in found.candidates if each.why_rejected} == {"symbolic"}
+
+
+def test_one_lucky_run_does_not_decide_the_search():
+    lucky = [0.75]
+
+    def factor(variant):
+        gain = math.prod({"A": 0.9, "B": 1.1, "C": 0.9}.get(name, 1) for name in variant.env)
+        return gain * (lucky.pop() if lucky and variant.env.keys() == {"B"} else 1)
+
+    found = search(factor)
+    assert not lucky and found.candidates[found.winner].variant["env"] == {"A": "1", "C": "1"}
+
+
+def test_the_speed_model_knows_a_candidate_that_was_never_timed_and_knows_that_it_is_less_sure_of_it():
+    traits = [set(), {"a"}, {"b"}, {"a", "b"}]
+    levels = [0.3, -0.2, 0.1]
+    timings = [
+        Timing(wave, n, level + gain) for wave, level in enumerate(levels) for n, gain in enumerate([0, 0.2, 0.1])
+    ]
+    likeliest, plausible = SpeedModel(traits, np.random.default_rng(0)).fit(timings)
+    assert likeliest == pytest.approx([0, 0.2, 0.1, 0.3], abs=0.005)
+    assert plausible[:, 3].std() > 2 * plausible[:, 1].std() > 0
+
+
+def test_tuning_keeps_a_part_that_is_wrong_as_a_graph_imperative_and_still_gains_on_the_rest(monkeypatch):
+    changes = [
+        ("mode", "", "static"),
+        ("env", "A", "1"),
+        ("parts", "net", "imperative"),
+        ("parts", "loss", "imperative"),
+    ]
+    audited = []
+
+    def fault(self, variant):
+        audited.append(variant)
+        return "wrong gradient" if variant.mode == "static" and "net" not in (variant.parts or {}) else None
+
+    monkeypatch.setattr(tuning.Tuning, "_changes", lambda self: [tuning._Change(*each) for each in changes])
+    monkeypatch.setattr(tuning.Tuning, "_fault_in_an_audit", fault)
+    found = search(lambda variant: (0.8 if variant.env else 1) * (1.5 if "net" in (variant.parts or {}) else 1))
+    winner = found.candidates[found.winner].variant
+    assert (winner["mode"], winner["parts"], winner["env"]) == ("static", {"net": "imperative"}, {"A": "1"})
+    assert audited[-1].definition() == winner
 
 
 def test_tuning_keeps_to_its_time():

@@ -18,10 +18,10 @@ from bench.protocol.patch import Patch
 from bench.protocol.spec import RunSpec
 from bench.suite.plan import MatchPlan
 
-# Processes differ more than one process's turns do, so a round has few more turns than an interval needs.
-_WANTED_TURNS = 13
-# A script takes seconds to start, so longer turns add little to a round. Its turns also have to average out its loader.
-_TURN_SECONDS, _TURN_SECONDS_OF_A_SCRIPT = {"cpu": 0.04, "gpu": 0.2}, 0.15
+_TURN_SECONDS = {"cpu": 0.04, "gpu": 0.2}
+# The number of turns, and the least seconds for a script's turn. Processes differ more than one process's turns do, so
+# a round has few more turns than an interval needs. A script's turns are longer, to average out its loader.
+_THOROUGH, _BRIEF = (13, 0.15), (8, 0.05)
 
 
 class Stopwatch:
@@ -32,8 +32,11 @@ class Stopwatch:
         self.prepared = Preparation(self.launcher)
         self._random = random.Random()
 
-    def time(self, specs: Mapping[str, RunSpec], turns: int = _WANTED_TURNS) -> list[Run]:
-        """A script is patched, so that nothing has to be forced on it. The runs are closed when this returns."""
+    def time(self, specs: Mapping[str, RunSpec], brief: bool = False) -> list[Run]:
+        """A script is patched, so that nothing has to be forced on it. The runs are closed when this returns.
+
+        A `brief` timing is good enough to rank the runs, and gives no figure that is promised.
+        """
         made = patches.make(self.launcher, specs)
         runs = [_run(name, spec, made.get(name)) for name, spec in specs.items()]
         # A fork is as good as a fresh import only if the framework has one thread anyway, and no run differs in that.
@@ -43,7 +46,7 @@ class Stopwatch:
         try:
             with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
                 list(pool.map(lambda run: run.start(launcher), self._shuffled(runs)))
-            self._take_turns(runs, turns)
+            self._take_turns(runs, brief)
         finally:
             launcher.close()
             self.launcher.logs += launcher.logs
@@ -52,7 +55,7 @@ class Stopwatch:
     def _shuffled(self, runs: Sequence[Run]) -> list[Run]:
         return self._random.sample(list(runs), len(runs))
 
-    def _take_turns(self, runs: Sequence[Run], turns: int) -> None:
+    def _take_turns(self, runs: Sequence[Run], brief: bool) -> None:
         def train(steps: int, group: int | None = None, lead_in: int = 0) -> None:
             for run in self._shuffled([run for run in runs if run.training and run.sound]):
                 run.train(steps, group=group, lead_in=lead_in)
@@ -65,8 +68,9 @@ class Stopwatch:
             train(steps)
         if not (paces := [run.step_seconds for run in runs if run.training and run.sound]):
             return
+        turns, least = _BRIEF if brief else _THOROUGH
+        least = 0 if self.launcher.back_end.can("any_step") else least
         lead_in = int(max(paces) < LEAD_IN_BELOW_SECONDS and end - step >= 2 * turns)
-        least = 0 if self.launcher.back_end.can("any_step") else _TURN_SECONDS_OF_A_SCRIPT
         size = round(max(least, _TURN_SECONDS[self.launcher.device.kind]) / min(paces))
         size = end if self.plan.workload.predict else size  # A percentile needs every call that it can get.
         size = max(1, min(size, (end - step) // turns - lead_in))

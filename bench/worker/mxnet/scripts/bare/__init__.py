@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
+from contextlib import suppress
+
 from bench.worker.core.framework import Framework
 from bench.worker.mxnet import old_numpy
 from bench.worker.mxnet.scripts import ScriptBackEnd
@@ -11,6 +14,8 @@ from bench.worker.mxnet.scripts.bare.runner import BareScripts
 class BareBackEnd(ScriptBackEnd):
     def import_framework(self, zoo: bool) -> type[Framework]:
         old_numpy.restore_names()
+        with suppress(ImportError):  # It is a quarter of MXNet's import, which every run makes for itself.
+            importlib.import_module("scipy.stats")
         return BareScripts
 
 

@@ -1,0 +1,50 @@
+"""What the timings of a search say about the speed of every candidate, even of one that has not been timed.
+
+One process may be a tenth faster than the next by luck, so no single timing can be trusted. The log of a run's speed is
+taken to be a sum: a level for its wave, an effect for each of its traits, a smaller one for each pair of them, and
+luck. So every run tells of all the candidates that share a trait with it. It is a Bayesian linear regression.
+"""
+
+import itertools
+from collections.abc import Hashable, Sequence, Set
+from typing import NamedTuple
+
+import numpy as np
+
+from bench.protocol.arrays import Array
+
+# How large each term is expected to be, before anything is timed.
+_LEVEL, _EFFECT, _EFFECT_OF_A_PAIR = 1.0, 0.25, 0.05
+# Luck is taken to be whichever of these best explains the timings.
+_LUCKS = (0.02, 0.03, 0.045, 0.07)
+_DRAWS = 300
+
+
+class Timing(NamedTuple):
+    wave: int
+    candidate: int
+    log_speed: float
+
+
+class SpeedModel:
+    def __init__(self, traits: Sequence[Set[Hashable]], random: np.random.Generator) -> None:
+        """`traits` has those of each candidate. Speeds are relative to a candidate that has none."""
+        self._random = random
+        names = list(dict.fromkeys(itertools.chain(*traits)))
+        has = np.array([[name in each for name in names] for each in traits], float)
+        first, second = np.triu_indices(len(names), 1)
+        self._terms = np.hstack([_EFFECT * has, _EFFECT_OF_A_PAIR * has[:, first] * has[:, second]])
+
+    def fit(self, timings: Sequence[Timing]) -> tuple[Array, Array]:
+        """The log of each candidate's speed-up: the likeliest value, and a row for each of many plausible ones."""
+        waves, candidates, speeds = (np.array(column) for column in zip(*timings, strict=True))
+        terms = self._terms[candidates]
+        without_luck = terms @ terms.T + _LEVEL**2 * (waves[:, None] == waves)
+        covariance = min(
+            (without_luck + luck**2 * np.eye(len(speeds)) for luck in _LUCKS),
+            key=lambda each: np.linalg.slogdet(each)[1] + speeds @ np.linalg.solve(each, speeds),
+        )
+        gain = np.linalg.solve(covariance, terms).T
+        effects, doubt = gain @ speeds, np.eye(len(gain)) - gain @ terms
+        drawn = effects + self._random.standard_normal((_DRAWS, len(gain))) @ np.linalg.cholesky(doubt).T
+        return self._terms @ effects, drawn @ self._terms.T
