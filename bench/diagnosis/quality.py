@@ -5,19 +5,19 @@ import math
 import numpy as np
 
 from bench.protocol.arrays import Array
+from bench.protocol.learning import LEARNT, is_lower
 from bench.protocol.prediction import Measure, RowScores
 from bench.store.records import Quality
 
 FEWEST_ROWS = 30
 """With fewer, the mean of the rows is too far from normal for the interval."""
 _NORMAL_QUANTILE = 1.96
-# A model that has this share of a constant guess's error, or more, has learnt too little to lose.
-_MOST_OF_THE_CONSTANTS_ERROR = 0.9
 
 
 def beats_a_constant(measure: Measure, scores: RowScores) -> bool:
+    """A model that does not has learnt too little to lose."""
     errors = [1 - each if measure == "accuracy" else each for each in (scores.own, scores.of_the_constant)]
-    return bool(errors[0].mean() < _MOST_OF_THE_CONSTANTS_ERROR * errors[1].mean())
+    return is_lower(float(errors[0].mean()), float(errors[1].mean()), by=LEARNT)
 
 
 def of(measure: Measure, own: Array, float32s: Array) -> Quality:

@@ -91,7 +91,7 @@ def test_one_long_stall_in_each_seed_leaves_the_contest_open(measure):
 
     result = measure(cost)
     assert (result.verdicts["mlp"].recommended, result.verdicts["mlp"].unresolved) == ("imperative", ("hybridized",))
-    assert "it is not known whether a few long stalls came from the training" in said(result)
+    assert "it is not known whether a few long stalls came from the code" in said(result)
 
 
 @pytest.mark.parametrize("size", [1, 3, 7])

@@ -99,7 +99,7 @@ def _about(variant: VariantResult) -> Iterator[str]:
     yield from next(([run.note] for run in variant.runs if run.note), [])
     if (found := variant.paired) and found.with_every_stall:
         yield (
-            "step times are uneven, and it is not known whether a few long stalls came from the training or from the "
+            "step times are uneven, and it is not known whether a few long stalls came from the code or from the "
             f"machine. With them counted, its speed-up is {formats.ratio(found.with_every_stall)}."
         )
     finished = [run for run in variant.runs if run.status == "ok"]
