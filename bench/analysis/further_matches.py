@@ -64,6 +64,8 @@ def _of_workload(workload: WorkloadResult) -> Iterator[FurtherMatch]:
 def _round(workload: WorkloadResult, number: int, variants: list[str]) -> FurtherMatch:
     first, matches = workload.matches[0], zip(workload.matches, workload.devices, strict=True)
     nodes = Counter(match.slots[0].node_id for match, device in matches if match.slots and device == workload.device)
-    breaks = sorted({step for run in first.runs if run.variant in variants for step in run.breaks})
-    alone = Alone(number, max(nodes, key=nodes.__getitem__, default=""), tuple(breaks))
+    runs = [run for run in first.runs if run.variant in variants]
+    breaks = sorted({step for run in runs for step in run.breaks})
+    steps = min((len(run.losses) for run in runs if run.losses), default=None)
+    alone = Alone(number, max(nodes, key=nodes.__getitem__, default=""), tuple(breaks), steps)
     return FurtherMatch(workload.name, first.seed, variants, alone)

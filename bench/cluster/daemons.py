@@ -11,7 +11,8 @@ from ray._private import services
 from ray._private.node import Node
 
 _WITHOUT_AGENTS = (
-    # A raylet must have a command for each agent, and ends when that does. `cat` waits for as long as the raylet lives.
+    # A raylet must have a command for each agent, and ends when that does. `cat` reads a pipe that the raylet holds
+    # open, and the shell swallows the flags that the raylet adds.
     "--dashboard_agent_command=sh -c cat",
     "--runtime_env_agent_command=sh -c cat",
     # -1 is Ray's word for a service that is not there. The raylet would otherwise wait for the agents to name ports.

@@ -75,6 +75,8 @@ class OwnChoices(Message):
     """The seeds that it set, in order. Every run uses these, since the code may take its seed from the clock."""
     env: dict[str, str] = field(default_factory=dict)
     """The framework's variables that it sets. They must be in place before the framework is imported."""
+    threads: str | None = None
+    """The value that it gives OMP_NUM_THREADS, if it changes that."""
 
 
 @dataclass(frozen=True)

@@ -86,6 +86,8 @@ class Alone:
     """The node to prefer."""
     breaks: tuple[int, ...] = ()
     """The steps after which the code validates or saves. They are not timed."""
+    steps: int | None = None
+    """How many steps the code took in a slot. A script may end before the planned number."""
 
     @property
     def is_a_search(self) -> bool:

@@ -9,6 +9,7 @@ import pytest
 
 from bench.match.alone import tuning
 from bench.match.alone.rounds import Rounds
+from bench.match.alone.stopwatch import Stopwatch
 from bench.match.experiments import patches
 from bench.match.preparing import Preparation
 from bench.match.processes.host import LocalHost
@@ -262,11 +263,29 @@ def test_alone_a_script_has_its_own_threads_and_allocator_and_nothing_is_forced(
 
 def test_a_variable_that_the_script_sets_back_is_found_out(whole_machine, script_file):
     path = Path(script_file(MODULE))
-    path.write_text("import os\nos.environ['OMP_NUM_THREADS'] = '1'\n" + path.read_text())
+    path.write_text("import os\nos.environ.update(OMP_NUM_THREADS='1')\n" + path.read_text())
     tables = {"own": {"mode": "as-written", "env": {"OMP_NUM_THREADS": 2}}}
     found = runs(run_alone(whole_machine, script=str(path), variants=["as-written", "own"], variant=tables).record)
     assert (found["as-written"].status, bool(found["as-written"].turns)) == ("ok", True)
     assert found["own"].error.startswith("OMP_NUM_THREADS does not take effect")
+
+
+def test_a_patch_changes_the_scripts_own_setting_of_a_variable(whole_machine, script_file, untried_patches):
+    path = Path(script_file(NET, "os.environ['MXNET_OPTIMIZER_AGGREGATION_SIZE'] = str(4)", SETUP, LOOP))
+    path.write_text("import os\nos.environ['OMP_NUM_THREADS'] = '2'\n" + path.read_text())
+    env = {"OMP_NUM_THREADS": "1", "MXNET_OPTIMIZER_AGGREGATION_SIZE": "45"}
+    keys = {
+        "script": str(path),
+        "variants": ["as-written", "own"],
+        "variant": {"own": {"mode": "as-written", "env": env}},
+    }
+    (text,) = untried_patches(**keys)["own"].texts.values()
+    # The script's second setting comes after its imports, which may be too late. So that one is also made at the top.
+    assert [text.count(f"os.environ[{name!r}] = {value!r}") for name, value in env.items()] == [1, 2]
+    assert runs(run_alone(whole_machine, **keys).record)["own"].turns
+    stopwatch = Stopwatch(load_suite({"script": str(path), "tune": True}).entries[0].search(), whole_machine)
+    tried = [each.value for each in tuning.Tuning(stopwatch, whole_machine, 0)._changes() if "OMP" in each.name]
+    assert "1" in tried and "2" not in tried
 
 
 def test_tuning_never_lets_a_wrong_gradient_win(whole_machine, monkeypatch):

@@ -28,7 +28,7 @@ class Timing(NamedTuple):
 
 class SpeedModel:
     def __init__(self, traits: Sequence[Set[Hashable]], random: np.random.Generator) -> None:
-        """`traits` has those of each candidate. Speeds are relative to a candidate that has none."""
+        """`traits[n]` are the traits of candidate n. Speeds are relative to a candidate with no traits."""
         self._random = random
         names = list(dict.fromkeys(itertools.chain(*traits)))
         has = np.array([[name in each for name in names] for each in traits], float)
@@ -36,7 +36,7 @@ class SpeedModel:
         self._terms = np.hstack([_EFFECT * has, _EFFECT_OF_A_PAIR * has[:, first] * has[:, second]])
 
     def fit(self, timings: Sequence[Timing]) -> tuple[Array, Array]:
-        """The log of each candidate's speed-up: the likeliest value, and a row for each of many plausible ones."""
+        """The logs of the speed-ups: the likeliest for each candidate, and a table of plausible draws by candidates."""
         waves, candidates, speeds = (np.array(column) for column in zip(*timings, strict=True))
         terms = self._terms[candidates]
         without_luck = terms @ terms.T + _LEVEL**2 * (waves[:, None] == waves)
@@ -44,7 +44,7 @@ class SpeedModel:
             (without_luck + luck**2 * np.eye(len(speeds)) for luck in _LUCKS),
             key=lambda each: np.linalg.slogdet(each)[1] + speeds @ np.linalg.solve(each, speeds),
         )
-        gain = np.linalg.solve(covariance, terms).T
-        effects, doubt = gain @ speeds, np.eye(len(gain)) - gain @ terms
-        drawn = effects + self._random.standard_normal((_DRAWS, len(gain))) @ np.linalg.cholesky(doubt).T
+        weights = np.linalg.solve(covariance, terms).T
+        effects, doubt = weights @ speeds, np.eye(len(weights)) - weights @ terms
+        drawn = effects + self._random.standard_normal((_DRAWS, len(weights))) @ np.linalg.cholesky(doubt).T
         return self._terms @ effects, drawn @ self._terms.T

@@ -6,6 +6,7 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from time import perf_counter
 
 from bench.match.experiments import patches
 from bench.match.preparing import Preparation
@@ -29,7 +30,9 @@ class Stopwatch:
         """Raises Failed if the workload cannot be prepared."""
         self.plan, self._host = plan, host
         self.launcher = Launcher(plan, [host])
+        began = perf_counter()
         self.prepared = Preparation(self.launcher)
+        self.seconds_to_prepare = perf_counter() - began
         self._random = random.Random()
 
     def time(self, specs: Mapping[str, RunSpec], brief: bool = False) -> list[Run]:
@@ -61,8 +64,10 @@ class Stopwatch:
                 run.train(steps, group=group, lead_in=lead_in)
 
         assert self.plan.alone
-        # A script's last step has no next one to mark its end.
-        end = min(run.spec.model_info.steps - (not run.spec.back_end.can("any_step")) for run in runs)
+        end = min(run.spec.model_info.steps for run in runs)
+        if not all(run.spec.back_end.can("any_step") for run in runs):
+            # A script's last step has no next one to mark its end.
+            end = min(end, self.plan.alone.steps or end) - 1
         step = warm_up_steps(max(end, 1))
         for steps in filter(None, [1, step // 2, step - 1 - step // 2]):
             train(steps)

@@ -1,8 +1,9 @@
 """`tune`: searches for the settings with which a workload trains fastest, and still trains the same.
 
-Each setting of the workload's first variant is changed by itself. Then each wave times the candidate that seems best
-beside some that may yet be better, until little is left to gain. The best must pass the audit, or the search goes on
-without it. The runs of a wave take turns, since the machine's speed wanders.
+A candidate is the workload's first variant with some changes. Candidates are timed in waves: a few fresh runs that take
+turns, since the machine's speed wanders. The first waves try one change at a time. Each later wave has the candidate
+that seems best, and some that may yet be better, until little is left to gain. The best must then pass the audit, or
+the search goes on without it.
 """
 
 import itertools
@@ -20,6 +21,7 @@ import numpy as np
 from bench.match.alone.speed_model import SpeedModel, Timing
 from bench.match.alone.stopwatch import Stopwatch
 from bench.match.conduct import conduct
+from bench.match.experiments.isolation import NO_TIME_TO_BLAME
 from bench.match.processes.channel import Host
 from bench.match.run import Run
 from bench.protocol.arrays import Array
@@ -31,6 +33,8 @@ _THREADS = "OMP_NUM_THREADS"
 # The runs of a wave are all in memory together.
 _WAVE = 6
 _AUDITED_STEPS = 4
+# An audit starts its code about this many times.
+_STARTS_IN_AN_AUDIT = 4
 _MOST_PARTS = 4
 _MODES_WITH_PARTS = ("hybridized", "static")
 # A change must gain this share to be worth making.
@@ -63,7 +67,9 @@ class Tuning:
         self._timings: list[Timing] = []
         self._rejected: dict[int, str] = {}
         self._passed = {0}
-        self._seconds_a_run = self._longest_audit = 0.0
+        self._waves = 0
+        # Until a wave and an audit have been timed, their times are guessed from the one start of the preparation.
+        self._seconds_a_run, self._longest_audit = stopwatch.seconds_to_prepare, 0.0
         self._ran_out_of_time = False
 
     def search(self) -> Search:
@@ -102,21 +108,22 @@ class Tuning:
         info, cores = prepared.workloads.model_info, len(os.sched_getaffinity(0))
         modes = [mode for mode in reversed(MODES) if mode in prepared.specs and mode not in prepared.failures]
         yield from (_Change("mode", "", mode) for mode in modes if mode != self._start.mode)
-        if self._host.facts.device.kind == "cpu":
-            threads = {1, cores, *(cores >> shift for shift in (1, 2))} - {0, back_end.threads}
-            yield from (_Change("env", _THREADS, str(number)) for number in sorted(threads, reverse=True))
+        present = {_THREADS: info.own.threads or str(back_end.threads)} | info.own.env | self._start.env
+        threads = {1, cores, cores // 2, cores // 4} - {0} if self._host.facts.device.kind == "cpu" else set()
+        numbers = [str(number) for number in sorted(threads, reverse=True)]
+        yield from (_Change("env", _THREADS, number) for number in numbers if number != present[_THREADS])
         if info.loader_workers is not None:
             workers = {0, max(1, cores // 2), min(cores, 8)} - {info.loader_workers}
             yield from (_Change("loader_workers", "", number) for number in sorted(workers))
-        yield from (_Change("env", name, value) for name, value in back_end.speed_switches.items())
+        switches = back_end.speed_switches.items()
+        yield from (_Change("env", name, value) for name, value in switches if value != present.get(name))
         # One part may be slow or wrong as a graph, while the others gain.
         yield from (_Change("parts", part, "imperative") for part in info.parts if 1 < len(info.parts) <= _MOST_PARTS)
 
     def _combinations(self) -> Iterator[_Changes]:
         by_setting: dict[tuple[str, str], list[_Change | None]] = defaultdict(lambda: [None])
         for change in self._changes():
-            is_made_already = change.key == "env" and self._start.env.get(change.name) == change.value
-            by_setting[change.key, change.name] += [] if is_made_already else [change]
+            by_setting[change.key, change.name].append(change)
         parts = sum(key == "parts" for key, _ in by_setting)
         for chosen in itertools.product(*reversed(by_setting.values())):
             changes = frozenset(filter(None, chosen))
@@ -150,47 +157,55 @@ class Tuning:
         if wave == [best] and best in timed and left_to_gain < _LEFT_TO_GAIN:
             return []
         while len(wave) < _WAVE:
-            # Each is the one that adds most to the best of the wave so far, so they are not all alike.
+            # Add the candidate that is expected to beat the whole wave by most. That keeps the wave varied.
             gains = (plausible - plausible[:, wave].max(axis=1, keepdims=True)).clip(0).mean(axis=0)
             if not gains.any():
                 break
             wave.append(int(gains.argmax()))
         return wave if len(wave) > 1 else list(dict.fromkeys([*wave, 0]))
 
-    def _has_time(self, seconds: float) -> bool:
-        left = self._started + self._stopwatch.plan.workload.tune_seconds - time.time()
-        self._ran_out_of_time |= seconds > left
-        return seconds <= left
+    @property
+    def _seconds_left(self) -> float:
+        return self._started + self._stopwatch.plan.workload.tune_seconds - time.time()
 
     def _time(self, wave: Sequence[int]) -> bool:
-        """Returns whether it learnt anything."""
-        # Time is kept for the audit, without which no candidate can win.
-        if not self._has_time(len(wave) * self._seconds_a_run + max(self._longest_audit, _WAVE * self._seconds_a_run)):
+        """Time as much of the wave as leaves time for an audit. Returns whether that taught the search anything."""
+        for_an_audit = self._longest_audit or _STARTS_IN_AN_AUDIT * self._stopwatch.seconds_to_prepare
+        if (room := int((self._seconds_left - for_an_audit) / self._seconds_a_run)) < len(wave):
+            self._ran_out_of_time, wave = True, wave[: max(room, 0)]
+        if len(wave) < 2:
             return False
         began, known = time.time(), len(self._timings) + len(self._rejected)
         runs = self._stopwatch.time({f"candidate {number}": self._spec(number) for number in wave}, brief=True)
-        self._seconds_a_run = max(self._seconds_a_run, (time.time() - began) / len(wave))
+        self._seconds_a_run, self._waves = (time.time() - began) / len(wave), self._waves + 1
         timed = [run for run in runs if run.sound and run.turns]
         for number, run in zip(wave, runs, strict=True):
             if run.sound and run.turns:
-                self._timings.append(Timing(known, number, _log_lead(run, timed[0])))
-            else:
+                self._timings.append(Timing(self._waves, number, _log_lead(run, timed[0])))
+            elif number or self._waves == 1:  # Once the first variant has run, a later failure is the machine's.
                 self._rejected[number] = run.failure.message if run.failure else "it took no timed turn"
-                self._rule_out(self._candidates[number].issubset)
+                self._rule_out_all_with(self._candidates[number])
         return len(self._timings) + len(self._rejected) > known
 
     def _rule_out(self, applies: Callable[[_Changes], bool]) -> None:
         """The first variant always stays, as what is left if all else fails."""
         self._cost[[bool(changes) and applies(changes) for changes in self._candidates]] = math.inf
 
+    def _rule_out_all_with(self, changes: _Changes) -> None:
+        """Candidates that leave a further part imperative stay, since that may be the cure for a faulty mode."""
+        may_be_cured = any(each.key == "mode" for each in changes)
+        self._rule_out(
+            lambda other: changes <= other and not (may_be_cured and any(c.key == "parts" for c in other - changes))
+        )
+
     def _rule_out_what_shares_its_fault(self, candidate: int) -> None:
-        """A second audit shows whether its modes are at fault, or else the rest of its changes beside them."""
+        """Audit the candidate's modes without its other changes, to learn whether the fault lies in those modes."""
         changes = self._candidates[candidate]
         modes = _modes(changes)
-        if not self._passes(alone := self._candidates.index(modes)) and alone in self._rejected:
+        if not self._passes(simpler := self._candidates.index(modes)) and simpler in self._rejected:
             self._rule_out(lambda other: _modes(other) == modes)
         else:
-            self._rule_out(changes.issubset)
+            self._rule_out_all_with(changes)
 
     def _spec(self, candidate: int) -> RunSpec:
         variant, usual = self._variant(candidate), self._stopwatch.prepared.specs[self._start_name]
@@ -198,13 +213,18 @@ class Tuning:
         return usual.but(variant=variant.spec().but(mode=mode, back_end=usual.variant.back_end))
 
     def _passes(self, candidate: int) -> bool:
-        if candidate not in (*self._passed, *self._rejected) and self._has_time(self._longest_audit):
-            began = time.time()
-            if fault := self._fault_in_an_audit(self._variant(candidate)):
-                self._rejected[candidate] = fault
-            else:
-                self._passed.add(candidate)
-            self._longest_audit = max(self._longest_audit, time.time() - began)
+        if candidate in (*self._passed, *self._rejected):
+            return candidate in self._passed
+        # The first audit is always made. Without one, all the time spent so far would be lost.
+        if self._longest_audit and self._longest_audit > self._seconds_left:
+            self._ran_out_of_time = True
+            return False
+        began = time.time()
+        if fault := self._fault_in_an_audit(self._variant(candidate)):
+            self._rejected[candidate] = fault.removesuffix(f" {NO_TIME_TO_BLAME}")  # It is given none here.
+        else:
+            self._passed.add(candidate)
+        self._longest_audit = max(self._longest_audit, time.time() - began)
         return candidate in self._passed
 
     def _fault_in_an_audit(self, variant: Variant) -> str | None:
@@ -230,7 +250,7 @@ def _modes(changes: _Changes) -> _Changes:
 
 
 def _traits(changes: _Changes) -> set[Hashable]:
-    """Every change of mode has one trait more in common, since one graph mode tells much of the next."""
+    """Graph modes gain or lose alike, so all changes of mode also share one trait."""
     return {*changes, *("mode" for each in changes if each.key == "mode")}
 
 

@@ -11,6 +11,8 @@ from bench.protocol.requests import Record
 from bench.protocol.spec import RunSpec
 from bench.store.records import Finding
 
+NO_TIME_TO_BLAME = "The time for replays (`replay_seconds`) ran out before an operator was found."
+
 
 class _Inconclusive(Exception):
     pass
@@ -48,7 +50,7 @@ class OperatorSearch:
         try:
             self._last = culprits.find(operators, trial, self._last)
         except OutOfTime:
-            return finding.adding("The time for replays (`replay_seconds`) ran out before an operator was found.")
+            return finding.adding(NO_TIME_TO_BLAME)
         except _Inconclusive:
             self._last = None
         return culprits.named(finding, self._last)

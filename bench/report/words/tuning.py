@@ -5,13 +5,14 @@ from typing import Any
 
 from bench.report import formats
 from bench.store.records import Candidate, Search
-from bench.text import count
+from bench.text import count, listing
 
 
 def settings(variant: Mapping[str, Any]) -> str:
-    words = [variant["mode"], *(f"{part} {mode}" for part, mode in variant.get("parts", {}).items())]
+    words = [f"{part} {mode}" for part, mode in variant.get("parts", {}).items()]
     words += [count(variant["loader_workers"], "loader worker")] if "loader_workers" in variant else []
-    return ", ".join([*words, *(f"{name}={value}" for name, value in variant["env"].items())])
+    words += [f"{name}={value}" for name, value in variant["env"].items()]
+    return f"{variant['mode']} with {listing(words)}" if words else str(variant["mode"])
 
 
 def notes(search: Search) -> Iterator[str]:
@@ -23,6 +24,8 @@ def notes(search: Search) -> Iterator[str]:
     if search.winner:
         winner = settings(search.candidates[search.winner].variant)
         yield f"{tried} The fastest settings that passed the audit are: {winner}. Its figures here are from fresh runs."
+    elif search.ran_out_of_time:
+        yield f"{tried} By then, none had both proved faster than the first variant and passed the audit."
     else:
         yield f"{tried} None that passed its audit was faster than the first variant."
     if rejected := [each for each in search.candidates if each.why_rejected]:

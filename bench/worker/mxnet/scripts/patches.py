@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ast
+import math
 import os
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from bench.protocol.patch import Patch
@@ -16,6 +17,8 @@ from bench.worker.core.scripts.editing import EditedFile
 
 _ARGUMENTS = {"imperative": "False", "hybridized": "", "static": "static_alloc=True, static_shape=True"}
 _READ_AS_PYTHON_STARTS = ("PYTHON", "LD_", "MALLOC_", "GLIBC_")
+# Any other import may be the one that loads MXNet, which reads most of its variables only then.
+_NEEDED_TO_SET_A_VARIABLE = {"__future__", "os", "sys"}
 _LIBRARYS_SETTING = re.compile(r"(use_|do_)?hybrid(i[sz]ed?)?")
 
 
@@ -45,10 +48,7 @@ class _Patcher:
     def patch(self, variant: VariantSpec, details: Mapping[str, Any]) -> Patch:
         layout, modes = self._layout, {}
         env = {name: value for name, value in variant.env.items() if not name.startswith(_READ_AS_PYTHON_STARTS)}
-        if env:
-            first = self._files[layout.first_file]
-            settings = [f"os.environ[{name!r}] = {value!r}" for name, value in env.items()]
-            first.insert_before(first.first_line_of_code, ["import os", *settings])
+        self._set_variables(env)
         if not variant.as_written:
             if layout.is_module != (variant.mode == "symbolic"):
                 raise _NoPatch(f"the training loop at {layout.step} would have to be written anew")
@@ -68,6 +68,20 @@ class _Patcher:
         if any(file.file in self._layout.not_for_a_diff or name.startswith("../") for file, name in names.items()):
             return None
         return "".join(file.diff(name) for file, name in names.items()) or None
+
+    def _set_variables(self, env: Mapping[str, str]) -> None:
+        """The script's own assignments would undo those that are added at its top, so they are changed too."""
+        first, added = self._files[self._layout.first_file], []
+        imports = (node.lineno for node in first.tree.body if set(_imported(node)) - _NEEDED_TO_SET_A_VARIABLE)
+        in_time = next(imports, math.inf)
+        for name, value in env.items():
+            own = [(file, node) for file in self._files.values() for node in _assignments_to(name, file.tree)]
+            for file, node in own:
+                file.replace(node.value, repr(value))
+            if not any(node in first.tree.body and node.lineno < in_time for _, node in own):
+                added.append(f"os.environ[{name!r}] = {value!r}")
+        if added:
+            first.insert_before(first.first_line_of_code, ["import os", *added])
 
     def _set_modes(self, wanted: dict[str, str]) -> dict[str, str]:
         """Returns the modes that the parts should then have."""
@@ -155,6 +169,16 @@ class _Patcher:
             raise _NoPatch(f"the script does not make the DataLoader for the step at {self._layout.step} itself")
         for file, call in calls:
             file.set_keyword(call, "num_workers", str(workers))
+
+
+def _assignments_to(variable: str, tree: ast.AST) -> Iterator[ast.Assign]:
+    """The statements of the form `os.environ["NAME"] = ...`."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Assign) and len(node.targets) == 1 and isinstance(node.targets[0], ast.Subscript):
+            table, key = node.targets[0].value, node.targets[0].slice
+            is_environ = "environ" in (getattr(table, "attr", None), getattr(table, "id", None))
+            if is_environ and any(isinstance(each, ast.Constant) and each.value == variable for each in ast.walk(key)):
+                yield node
 
 
 def _imported(node: ast.stmt) -> list[str]:

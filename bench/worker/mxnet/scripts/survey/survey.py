@@ -100,7 +100,8 @@ class Survey:
         has_no_loss = bool(graphs) and not any(bound_graph.heads for bound_graph in graphs)
         has_loader = 2 * self._fetching_steps > len(self._sizes)
         optimizer = listing(dict.fromkeys(type(each).__name__.lower() for each in script.watch.optimizers)) or None
-        env = {k: v for k, v in os.environ.items() if k.startswith("MXNET_") and environment.get(k) != v}
+        changed = {k: v for k, v in os.environ.items() if environment.get(k) != v}
+        env, threads = {k: v for k, v in changed.items() if k.startswith("MXNET_")}, changed.get("OMP_NUM_THREADS")
         audit_limit = repeating.why_not(script, first.tape, self._with_gradients)
         traits: dict[ModelTrait, object] = {
             "draws": any(rules.is_random(call) and _is_in_network(call) for call in calls),
@@ -138,7 +139,7 @@ class Survey:
             variants.judged(wanted_variants, structure, self._why_no_amp({call.op for call in calls}), details),
             DataInfo(self._data(first, has_loader)),
             model_traits(traits),
-            OwnChoices(optimizer or "the script's own update", tuple(script.seeds.own), env),
+            OwnChoices(optimizer or "the script's own update", tuple(script.seeds.own), env, threads),
             learning_rate=(rate or 1.0) if optimizer else None,
             audit_limit=audit_limit,
             notes=(how_it_was_read, *self._remarks(structure, has_loader, steps, wanted)),
