@@ -100,6 +100,8 @@ class ModelInfo(Message):
     notes: tuple[str, ...] = ()
     parts: tuple[str, ...] = ()
     """The blocks that can each be given a mode of their own."""
+    kinds: dict[str, str] = field(default_factory=dict)
+    """The class of each such block, and of each block within one, by name. Those too can be given a mode."""
     loader_workers: int | None = None
     """How many workers its training loader has, if that number can be changed."""
     details: dict[str, Any] = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from bench.protocol.message import Message
@@ -65,3 +66,20 @@ class ScriptLayout(Message):
     loaders: tuple[tuple[str, int], ...] = ()
     """The lines at which the DataLoaders of its training are made."""
     amp: AmpLayout | None = None
+    children: dict[str, dict[str, str]] = field(default_factory=dict)
+    """For each part, and each block within one: its children's names, and the path to each, such as `.body` or `[0]`."""
+
+    def opened_for(self, exceptions: Collection[str]) -> set[str]:
+        """The blocks that cannot be one graph, since a block within them is to have a mode of its own."""
+        return {name for name in self.children if name not in exceptions and self._holds_any(name, exceptions)}
+
+    def _holds_any(self, name: str, wanted: Collection[str]) -> bool:
+        return any(child in wanted or self._holds_any(child, wanted) for child in self.children[name])
+
+    def within(self, name: str, opened: Collection[str]) -> Iterator[tuple[str, str]]:
+        """The outermost blocks in this one that are not `opened`, and the path to each."""
+        if name not in opened:
+            yield name, ""
+            return
+        for child, step in self.children[name].items():
+            yield from ((inner, step + rest) for inner, rest in self.within(child, opened))

@@ -45,7 +45,7 @@ class Variant(Table):
     env: dict[str, str] = {}
     """Environment variables, set before the framework is imported."""
     parts: dict[str, Annotated[_PartsMode, one_of("mode", "imperative", "hybridized", "static")]] | None = None
-    """A script's blocks that get another mode, as in `{ l2loss0 = "imperative" }`."""
+    """A script's blocks or layers that get another mode, as in `{ l2loss0 = "imperative" }`."""
     loader_workers: Annotated[int, Field(ge=0, le=1024)] | None = None
     """`num_workers` of a script's DataLoader."""
 

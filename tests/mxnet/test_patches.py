@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from bench.match.alone import tuning
+from bench.match.alone.candidates import Change, possible_changes
 from bench.match.alone.rounds import Rounds
 from bench.match.alone.stopwatch import Stopwatch
 from bench.match.experiments import patches
@@ -19,6 +20,7 @@ from bench.protocol.spec import Device
 from bench.store.records import Slot
 from bench.suite.load import load_suite
 from bench.suite.plan import Alone
+from bench.suite.variant import Variant
 from tests.mxnet.test_scripts import MODULE
 from tests.support.helpers import runs
 from tests.support.needs import need
@@ -284,15 +286,62 @@ def test_a_patch_changes_the_scripts_own_setting_of_a_variable(whole_machine, sc
     assert [text.count(f"os.environ[{name!r}] = {value!r}") for name, value in env.items()] == [1, 2]
     assert runs(run_alone(whole_machine, **keys).record)["own"].turns
     stopwatch = Stopwatch(load_suite({"script": str(path), "tune": True}).entries[0].search(), whole_machine)
-    tried = [each.value for each in tuning.Tuning(stopwatch, whole_machine, 0)._changes() if "OMP" in each.name]
+    tried = [each.value for each in possible_changes(stopwatch, Variant(mode="as-written")) if "OMP" in each.name]
     assert "1" in tried and "2" not in tried
 
 
 def test_tuning_never_lets_a_wrong_gradient_win(whole_machine, monkeypatch):
     """In MXNet 1.9.1, PReLU's gradient is wrong in every graph mode. Here a graph is made to look the fastest."""
-    monkeypatch.setattr("bench.match.alone.tuning.Tuning._changes", lambda self: [tuning._Change("mode", "", "static")])
+    monkeypatch.setattr(tuning, "possible_changes", lambda *_: [Change("mode", "", "static")])
     monkeypatch.setattr("bench.match.alone.tuning._log_lead", lambda run, other: float(run.spec.variant.traced))
     suite = load_suite({"model": {"name": "mlp", "activation": "prelu"}, "steps": 30, "tune": True})
     search = Rounds(whole_machine).conduct(suite.entries[0].search()).search
     assert (search.winner, search.candidates[1].variant["mode"]) == (0, "static")
     assert search.candidates[1].speedup > 2 and "gradient" in search.candidates[1].why_rejected
+
+
+WITH_PRELU = """
+class Net(gluon.HybridBlock):
+    def __init__(self):
+        super().__init__()
+        self.body, self.head = nn.Dense(8), nn.HybridSequential()
+        self.head.add(nn.PReLU(), nn.Dense(8), nn.PReLU(), nn.Dense(3))
+    def hybrid_forward(self, F, x):
+        return self.head(self.body(x))
+net = Net()
+"""
+
+
+@pytest.mark.parametrize("own_call", ["", "net.hybridize()"])
+def test_layers_within_a_part_can_be_left_imperative(play, script_file, own_call):
+    tables = {"cured": {"mode": "static", "parts": {"prelu0": "imperative", "prelu1": "imperative"}}}
+    keys = {"variants": ["imperative", "cured"], "variant": tables, "steps": 10, "confirm": True}
+    record = play(script=script_file(WITH_PRELU, SETUP, own_call, LOOP), **keys)
+    assert (record.runs[1].agreement in ("identical", "close"), record.findings) == (True, [])
+    assert not record.runs[1].why_no_patch
+    lines = [line for line in record.runs[1].script_lines if line.startswith("net")]
+    inner = [f"net.{path}.{STATIC}" for path in ("body", "head[1]", "head[3]")]
+    assert lines == ["net.hybridize(False)"] * bool(own_call) + inner
+
+
+def test_tuning_cures_a_wrong_gradient_by_leaving_that_kind_of_layer_imperative(
+    whole_machine, script_file, monkeypatch
+):
+    monkeypatch.setattr(tuning, "possible_changes", lambda *_: [Change("mode", "", "static")])
+    monkeypatch.setattr(tuning, "_log_lead", lambda run, other: run.spec.variant.traced - other.spec.variant.traced)
+    suite = load_suite({"script": script_file(WITH_PRELU, SETUP, LOOP), "steps": 20, "tune": True, "tune_seconds": 900})
+    search = Rounds(whole_machine).conduct(suite.entries[0].search()).search
+    winner = search.candidates[search.winner].variant
+    assert (winner["mode"], winner["parts"]) == ("static", {"prelu0": "imperative", "prelu1": "imperative"})
+    assert [
+        each.why_rejected.endswith("The fault is in MXNet.") for each in search.candidates if each.why_rejected
+    ] == [True]
+
+
+def test_a_round_fits_its_turns_to_a_script_that_ends_before_the_planned_step(whole_machine, script_file, monkeypatch):
+    monkeypatch.setattr("bench.match.alone.stopwatch._THOROUGH", (13, 10))
+    (plan,) = load_suite({"script": script_file(NET, SETUP, LOOP), "variants": ["as-written"], "seeds": 1}).matches()
+    stopwatch = Stopwatch(replace(plan, alone=Alone(0, steps=100)), whole_machine)
+    (spec,) = stopwatch.prepared.specs.values()
+    (run,) = stopwatch.time({"as-written": spec.but(model_info=spec.model_info.but(steps=5000))})
+    assert len(run.turns) == 13 and run.step < 100

@@ -4,7 +4,6 @@ import math
 import random
 from dataclasses import replace
 
-import numpy as np
 import pytest
 
 import bench
@@ -13,9 +12,10 @@ from bench.analysis.comparison import Comparison
 from bench.analysis.summaries import ResultSummary
 from bench.errors import UserError
 from bench.execution import manifest_of
-from bench.match.alone import tuning
+from bench.match.alone import speed_model, tuning
+from bench.match.alone.candidates import Change
 from bench.match.alone.rounds import Rounds
-from bench.match.alone.speed_model import SpeedModel, Timing
+from bench.match.alone.speed_model import Timing
 from bench.report.derived import rebuild
 from bench.store import ownership
 from bench.store.folder import Folder
@@ -74,6 +74,13 @@ def test_the_advice_and_its_figures_are_those_of_the_runs_alone(tmp_path):
     (patch,) = (path / "patches").iterdir()
     assert patch.name.endswith("-hybridized.diff") and patch.read_text().endswith(DIFF)
     assert (len(result.stored.alone), len(result.runs)) == (3, 12)
+
+
+def test_a_round_knows_how_many_steps_the_script_really_took(tmp_path):
+    stored = Folder(script_result(tmp_path / "result", steps=5000)).read()
+    assert (
+        {each.alone.steps for each in further_matches.of(stored)} == {len(stored.matches[0].runs[0].losses)} != {5000}
+    )
 
 
 def test_rounds_that_agree_exactly_still_allow_for_the_machines_drift(tmp_path):
@@ -205,7 +212,7 @@ def test_the_speed_model_knows_a_candidate_that_was_never_timed_and_knows_that_i
     timings = [
         Timing(wave, n, level + gain) for wave, level in enumerate(levels) for n, gain in enumerate([0, 0.2, 0.1])
     ]
-    likeliest, plausible = SpeedModel(traits, np.random.default_rng(0)).fit(timings)
+    likeliest, plausible = speed_model.fit(traits, timings)
     assert likeliest == pytest.approx([0, 0.2, 0.1, 0.3], abs=0.005)
     assert plausible[:, 3].std() > 2 * plausible[:, 1].std() > 0
 
@@ -214,16 +221,17 @@ def test_tuning_keeps_a_part_that_is_wrong_as_a_graph_imperative_and_still_gains
     changes = [
         ("mode", "", "static"),
         ("env", "A", "1"),
-        ("parts", "net", "imperative"),
-        ("parts", "loss", "imperative"),
+        ("parts", "net", ("net",)),
+        ("parts", "loss", ("loss",)),
     ]
     audited = []
 
     def fault(self, variant):
         audited.append(variant)
-        return "wrong gradient" if variant.mode == "static" and "net" not in (variant.parts or {}) else None
+        is_wrong = variant.mode == "static" and "net" not in (variant.parts or {})
+        return tuning._Fault("wrong gradient") if is_wrong else None
 
-    monkeypatch.setattr(tuning.Tuning, "_changes", lambda self: [tuning._Change(*each) for each in changes])
+    monkeypatch.setattr(tuning, "possible_changes", lambda *_: [Change(*each) for each in changes])
     monkeypatch.setattr(tuning.Tuning, "_fault_in_an_audit", fault)
     found = search(lambda variant: (0.8 if variant.env else 1) * (1.5 if "net" in (variant.parts or {}) else 1))
     winner = found.candidates[found.winner].variant

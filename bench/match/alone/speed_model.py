@@ -26,25 +26,23 @@ class Timing(NamedTuple):
     log_speed: float
 
 
-class SpeedModel:
-    def __init__(self, traits: Sequence[Set[Hashable]], random: np.random.Generator) -> None:
-        """`traits[n]` are the traits of candidate n. Speeds are relative to a candidate with no traits."""
-        self._random = random
-        names = list(dict.fromkeys(itertools.chain(*traits)))
-        has = np.array([[name in each for name in names] for each in traits], float)
-        first, second = np.triu_indices(len(names), 1)
-        self._terms = np.hstack([_EFFECT * has, _EFFECT_OF_A_PAIR * has[:, first] * has[:, second]])
+def fit(traits: Sequence[Set[Hashable]], timings: Sequence[Timing]) -> tuple[Array, Array]:
+    """The logs of the speed-ups: the likeliest for each candidate, and a table of plausible draws by candidates.
 
-    def fit(self, timings: Sequence[Timing]) -> tuple[Array, Array]:
-        """The logs of the speed-ups: the likeliest for each candidate, and a table of plausible draws by candidates."""
-        waves, candidates, speeds = (np.array(column) for column in zip(*timings, strict=True))
-        terms = self._terms[candidates]
-        without_luck = terms @ terms.T + _LEVEL**2 * (waves[:, None] == waves)
-        covariance = min(
-            (without_luck + luck**2 * np.eye(len(speeds)) for luck in _LUCKS),
-            key=lambda each: np.linalg.slogdet(each)[1] + speeds @ np.linalg.solve(each, speeds),
-        )
-        weights = np.linalg.solve(covariance, terms).T
-        effects, doubt = weights @ speeds, np.eye(len(weights)) - weights @ terms
-        drawn = effects + self._random.standard_normal((_DRAWS, len(weights))) @ np.linalg.cholesky(doubt).T
-        return self._terms @ effects, drawn @ self._terms.T
+    `traits[n]` are the traits of candidate n. Speeds are relative to a candidate with no traits.
+    """
+    names = sorted(set(itertools.chain(*traits)), key=repr)
+    has = np.array([[name in each for name in names] for each in traits], float)
+    first, second = np.triu_indices(len(names), 1)
+    terms = np.hstack([_EFFECT * has, _EFFECT_OF_A_PAIR * has[:, first] * has[:, second]])
+    waves, candidates, speeds = (np.array(column) for column in zip(*timings, strict=True))
+    seen = terms[candidates]
+    without_luck = seen @ seen.T + _LEVEL**2 * (waves[:, None] == waves)
+    covariance = min(
+        (without_luck + luck**2 * np.eye(len(speeds)) for luck in _LUCKS),
+        key=lambda each: np.linalg.slogdet(each)[1] + speeds @ np.linalg.solve(each, speeds),
+    )
+    weights = np.linalg.solve(covariance, seen).T
+    effects, doubt = weights @ speeds, np.eye(len(weights)) - weights @ seen
+    noise = np.random.default_rng(0).standard_normal((_DRAWS, len(effects)))
+    return terms @ effects, (effects + noise @ np.linalg.cholesky(doubt).T) @ terms.T

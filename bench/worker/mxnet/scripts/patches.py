@@ -52,7 +52,11 @@ class _Patcher:
         if not variant.as_written:
             if layout.is_module != (variant.mode == "symbolic"):
                 raise _NoPatch(f"the training loop at {layout.step} would have to be written anew")
-            modes = self._set_modes({part: mode_of_part(part, variant, details) for part in layout.own_modes})
+            opened = layout.opened_for(variant.parts or ())
+            wanted = {part: mode_of_part(part, variant, details) for part in layout.own_modes}
+            modes = self._set_modes({**wanted, **dict.fromkeys(opened.intersection(wanted), "imperative")})
+            for block in (block for block in layout.blocks if block.name in opened and block.name in wanted):
+                modes = {**modes, **self._set_modes_within(block, opened, variant, details)}
         if variant.amp:
             self._turn_amp_on(variant)
         if variant.loader_workers is not None:
@@ -94,6 +98,19 @@ class _Patcher:
         # A loss that the script has no name for matters too little to give the patch up for.
         left_as_it_is = {block.name for block in unnamed if not block.has_weights}
         return {part: mode for part, mode in wanted.items() if part not in left_as_it_is}
+
+    def _set_modes_within(
+        self, block: BlockLayout, opened: set[str], variant: VariantSpec, details: Mapping[str, Any]
+    ) -> dict[str, str]:
+        """The block has been made imperative as a whole. Returns the modes that those within it should then have."""
+        if not block.handle:
+            raise _NoPatch(f"no variable of the script names {block.name} at {self._layout.step}")
+        modes, calls = dict.fromkeys(opened, "imperative"), []
+        for name, path in self._layout.within(block.name, opened):
+            modes[name] = mode = mode_of_part(name, variant, details)
+            calls += [f"{block.handle.name}{path}.hybridize({_ARGUMENTS[mode]})"] if mode != "imperative" else []
+        self._files[block.handle.file].insert_before(block.handle.line, calls)
+        return modes
 
     def _change_own_calls(self, wanted: dict[str, str], to_change: set[str]) -> set[str]:
         """They would undo any call that was added before them. Returns the parts that this settles."""

@@ -50,8 +50,10 @@ class Blocks:
         self.own_calls: dict[Place, WeakSet[Any]] = {}
         """For each line at which the script calls `hybridize`, the blocks that this reached."""
         self.modes_seen: dict[str, set[str]] = {}
-        """For a patched script: the modes in which each part has trained."""
-        self._opened = watch.spec.model_info.details.get("opened", ())
+        """For a patched script: the modes in which each block has trained."""
+        details, exceptions = watch.spec.model_info.details, watch.spec.variant.parts
+        self._opened = {*details.get("opened", ()), *(details["layout"].opened_for(exceptions) if exceptions else ())}
+        """The HybridBlocks that run imperatively, so that their children can have modes of their own."""
         self._arguments: dict[Any, Sequence[Any]] | None = None
         self._has_weights: WeakKeyDictionary[Any, bool] = WeakKeyDictionary()
         self._forced: WeakSet[Any] = WeakSet()
@@ -114,7 +116,7 @@ class Blocks:
                 return _call(block, *args)
             if step.number < 2 or block not in self.called:
                 self._meet(block, args, step.number)
-            for part in parts_of(block, self._opened) if watch.spec.patch else ():
+            for part in hybrid_blocks(block) if watch.spec.patch else ():
                 self.modes_seen.setdefault(part.name, set()).add(_own_mode(part))
             if step.first_input is None:
                 step.first_input = next(iter(flatten(args)), None)
@@ -155,6 +157,8 @@ class Blocks:
         elif mode:
             parts = hybrid_blocks(block)
             self._forced -= parts
+            for opened in (each for each in parts if each.name in self._opened):
+                opened.hybridize(False)
             for part in parts_of(block, self._opened):
                 own = mode_of_part(part.name, watch.spec.variant, watch.spec.model_info.details)
                 part.hybridize(own != "imperative", static_alloc=own == "static", static_shape=own == "static")

@@ -7,6 +7,8 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from mxnet.gluon import nn
+
 from bench.protocol.script_layout import AmpLayout, BlockLayout, Handle, OwnHybridizing, ScriptLayout
 from bench.worker.core.scripts.editing import read_source
 from bench.worker.core.scripts.steps import Step
@@ -74,7 +76,18 @@ def of(
         calls,
         loaders,
         amp,
+        {block.name: _children(block) for part in structure.parts for block in hybrid_blocks(part)},
     )
+
+
+def _children(block: Any) -> dict[str, str]:
+    """An attribute is the plainest way to a child, and the next is an index."""
+    attributes = {id(value): f".{name}" for name, value in vars(block).items() if name.isidentifier()}
+    is_a_list = isinstance(block, nn.HybridSequential)
+    return {
+        child.name: attributes.get(id(child), f"[{index}]" if is_a_list else f"._children[{key!r}]")
+        for index, (key, child) in enumerate(block._children.items())
+    }
 
 
 def _own_calls(script: Script, parts: Sequence[Any]) -> Iterator[OwnHybridizing]:

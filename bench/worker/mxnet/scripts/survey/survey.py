@@ -20,6 +20,7 @@ from bench.worker.core.runner import Unsupported, Waiting
 from bench.worker.core.scripts.steps import Place, Step
 from bench.worker.mxnet.graphs import operators, rules
 from bench.worker.mxnet.graphs.operators import Call, Proceed
+from bench.worker.mxnet.graphs.tracing import hybrid_blocks
 from bench.worker.mxnet.scripts import reading, source
 from bench.worker.mxnet.scripts.arrays import arrays_in
 from bench.worker.mxnet.scripts.endings import NeedsTrait, ScriptFailed
@@ -144,6 +145,7 @@ class Survey:
             audit_limit=audit_limit,
             notes=(how_it_was_read, *self._remarks(structure, has_loader, steps, wanted)),
             parts=tuple(part.name for part in structure.parts if part.name not in details["untraceable"]),
+            kinds={block.name: type(block).__name__ for part in structure.parts for block in hybrid_blocks(part)},
             loader_workers=next((n for _, n in script.loaders.made_for(first) if details["layout"].loaders), None),
             details=details,
         )

@@ -22,15 +22,13 @@ def judged(
     details: Mapping[str, Any],
 ) -> dict[str, VariantInfo]:
     own_mode, is_wholly_so = structure.own_mode()
-    parts, untraceable = [part.name for part in structure.parts], details["untraceable"]
+    parts, untraceable, layout = [part.name for part in structure.parts], details["untraceable"], details["layout"]
 
     def judge(variant: VariantSpec) -> VariantInfo:
-        if unknown := [name for name in variant.parts or () if name not in parts]:
-            return VariantInfo(
-                variant.mode,
-                f"`parts` names {unknown[0]}, which is not among the script's parts: {listing(parts) or 'none'}",
-            )
-        if variant.loader_workers is not None and not details["layout"].loaders:
+        if unknown := [name for name in variant.parts or () if name not in layout.children]:
+            known = f"the script's parts ({listing(parts) or 'none'}) or their layers"
+            return VariantInfo(variant.mode, f"`parts` names {unknown[0]}, which is not among {known}")
+        if variant.loader_workers is not None and not layout.loaders:
             return VariantInfo(variant.mode, "`loader_workers` needs a DataLoader that the script makes itself")
         if variant.as_written:
             return VariantInfo(own_mode)
@@ -48,7 +46,9 @@ def judged(
             (variant.bfloat16, "bfloat16 cannot be forced on a script"),
         ]
         # Symbolic mode joins the network's parts into one graph.
-        graphs = [part for part in parts if mode_of_part(part, variant, details) != "imperative"]
+        opened = layout.opened_for(variant.parts or ())
+        called = (name for part in parts for name, _ in layout.within(part, opened))
+        graphs = [name for name in called if mode_of_part(name, variant, details) != "imperative"]
         has_parts = graphs and variant.mode != "symbolic" and not variant.code
         remarks = [f"the script's step gets {graphs_in_words(graphs)}"] if has_parts else []
         for name, error in untraceable.items() if variant.traced else ():
