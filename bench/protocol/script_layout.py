@@ -67,7 +67,7 @@ class ScriptLayout(Message):
     """The lines at which the DataLoaders of its training are made."""
     amp: AmpLayout | None = None
     children: dict[str, dict[str, str]] = field(default_factory=dict)
-    """For each part, and each block within one: its children's names, and the path to each, such as `.body` or `[0]`."""
+    """For each part, and each block in one: its children's names, and the path to each, such as `.body` or `[0]`."""
 
     def opened_for(self, exceptions: Collection[str]) -> set[str]:
         """The blocks that cannot be one graph, since a block within them is to have a mode of its own."""
