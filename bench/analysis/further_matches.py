@@ -66,6 +66,6 @@ def _round(workload: WorkloadResult, number: int, variants: list[str]) -> Furthe
     nodes = Counter(match.slots[0].node_id for match, device in matches if match.slots and device == workload.device)
     runs = [run for run in first.runs if run.variant in variants]
     breaks = sorted({step for run in runs for step in run.breaks})
-    steps = min((len(run.losses) for run in runs if run.losses), default=None)
+    steps = min((run.steps for run in runs if run.losses), default=None)
     alone = Alone(number, max(nodes, key=nodes.__getitem__, default=""), tuple(breaks), steps)
     return FurtherMatch(workload.name, first.seed, variants, alone)

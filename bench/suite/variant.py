@@ -12,6 +12,7 @@ from bench.suite.fields import BadKey, Count, Items, Python, Table, one_of
 from bench.suite.script import Arguments, Script
 
 MODES = ("imperative", "hybridized", "static", "symbolic")
+MODES_WITH_PARTS = ("hybridized", "static")
 AS_WRITTEN, TUNED = "as-written", "tuned"
 _PYTORCHS_NAMES = {"eager": "imperative", "compiled": "hybridized"}
 CODE_KEYS = ("model", "script", "args", "revision", "pairs", "framework")
@@ -89,7 +90,7 @@ class Variant(Table):
             raise BadKey("amp_dtype", "it is the type that AMP computes in", "Set amp = true.")
         if self.mode == AS_WRITTEN and (self.amp or self.dtype != "float32" or self.workers > 1):
             raise BadKey("mode", "as-written forces no mode or precision, and has one worker", "Choose another mode.")
-        if self.parts and self.mode not in ("hybridized", "static"):
+        if self.parts and self.mode not in MODES_WITH_PARTS:
             raise BadKey("parts", "it lists the exceptions to the mode hybridized or static", "Choose one of those.")
         if self.spec().bfloat16 and self.dtype == "float16":
             raise BadKey("dtype", "a network that is cast to float16 cannot also compute in bfloat16")

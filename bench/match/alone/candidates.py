@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from bench.match.alone.stopwatch import Stopwatch
-from bench.suite.variant import MODES, Variant
+from bench.suite.variant import MODES, MODES_WITH_PARTS, Variant
 
 THREADS = "OMP_NUM_THREADS"
 # Each part doubles the number of candidates.
 _MOST_PARTS = 4
-_MODES_WITH_PARTS = ("hybridized", "static")
 
 
 class Change(NamedTuple):
@@ -66,7 +65,7 @@ class Candidates:
         self.ruled_out: set[int] = set()
 
     def _can_have_parts(self, changes: Changes) -> bool:
-        return next((each.value for each in changes if each.key == "mode"), self._start.mode) in _MODES_WITH_PARTS
+        return next((each.value for each in changes if each.key == "mode"), self._start.mode) in MODES_WITH_PARTS
 
     def variant(self, changes: Changes) -> Variant:
         keys = self._start.definition()
