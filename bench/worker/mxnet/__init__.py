@@ -25,7 +25,7 @@ class MXNetBackEnd(BackEnd):
 
     def import_framework(self, zoo: bool) -> type[Framework]:
         old_numpy.restore_names()
-        with importing.without_slow_libraries():
+        with importing.quickly():
             from bench.worker.mxnet.framework import MXNet
         from bench.worker.mxnet.models.zoo import gluoncv
 

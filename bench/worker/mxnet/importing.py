@@ -1,12 +1,14 @@
-"""Imports MXNet and GluonCV without the libraries that they would only be slowed or stopped by."""
+"""Imports MXNet and GluonCV without the work that would only slow or stop them."""
 
 from __future__ import annotations
 
-import importlib
+import functools
+import importlib.util
+import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 
@@ -35,13 +37,65 @@ class _ImportedOnFirstUse(ModuleType):
 
 
 @contextmanager
-def without_slow_libraries() -> Iterator[None]:
-    """MXNet imports scikit-learn for one base class, and SciPy's statistics for two functions that are seldom called.
+def quickly() -> Iterator[None]:
+    """An import of MXNet in here puts off what most runs never need. That is about two thirds of its time.
 
-    They would nearly double the time that it takes to start.
+    MXNet imports scikit-learn for one base class, and SciPy's statistics for two functions that are seldom called. It
+    also compiles a function for each of its operators.
     """
     stand_ins = {"sklearn": None, "scipy.stats": _ImportedOnFirstUse("scipy.stats")}
+    for name in {"mxnet.ndarray.register", "mxnet.symbol.register"} - sys.modules.keys():
+        AroundImport(name, _operators_compiled_on_first_use)
     with ExitStack() as stack:
         for name in stand_ins.keys() - sys.modules.keys():
             stack.enter_context(_replaced(name, stand_ins[name]))
         yield
+
+
+class AroundImport:
+    """Has a module's next import run within a context manager, which is made from the still empty module."""
+
+    def __init__(self, name: str, around: Callable[[ModuleType], AbstractContextManager[None]]) -> None:
+        self._name, self._around = name, around
+        sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, *_: Any) -> Any:
+        if name != self._name:
+            return None
+        sys.meta_path.remove(self)
+        spec: Any = importlib.util.find_spec(name)
+        usual = spec.loader.exec_module
+
+        def exec_module(module: ModuleType) -> None:
+            with self._around(module):
+                usual(module)
+
+        spec.loader.exec_module = exec_module
+        return spec
+
+
+@contextmanager
+def _operators_compiled_on_first_use(module: ModuleType) -> Iterator[None]:
+    """The module writes the text of each operator's function, and hands it to `exec`.
+
+    Only its `def` line is compiled then. The first call puts the real code into that same function, so that later
+    calls cost what they always do.
+    """
+    variables = vars(module)
+    written: list[tuple[FunctionType, str]] = []
+
+    def define(text: str, _: None, defined: dict[str, FunctionType]) -> None:
+        def_line = text.lstrip().partition("\n")[0]
+        exec(f"{def_line} return _real_call({len(written)}, locals())()", variables, defined)
+        written.extend((function, text) for function in defined.values())
+
+    def real_call(number: int, arguments: Any) -> Callable[[], Any]:
+        function, text = written[number]
+        defined: dict[str, FunctionType] = {}
+        exec(text, variables, defined)
+        function.__code__ = defined.popitem()[1].__code__
+        bound = inspect.BoundArguments(inspect.signature(function, follow_wrapped=False), arguments)
+        return functools.partial(function, *bound.args, **bound.kwargs)
+
+    variables.update(exec=define, _real_call=real_call)
+    yield

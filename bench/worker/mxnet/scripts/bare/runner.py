@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import importlib.util
 import os
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import perf_counter
+from types import ModuleType
 from typing import Any
 
 from bench.protocol.evidence import Started
@@ -21,7 +21,7 @@ from bench.worker.core.scripts.free_turn import FreeTurn
 from bench.worker.core.scripts.program import ScriptProgram
 from bench.worker.core.scripts.steps import Step, StepCutter
 from bench.worker.core.seeding import seed_python
-from bench.worker.mxnet.importing import without_slow_libraries
+from bench.worker.mxnet import importing
 
 
 class BareScripts(Framework):
@@ -69,11 +69,14 @@ class BareRunner(RunnerWithoutWeights):
     def run(self, conversation: Iterator[Any]) -> None:
         self._conversation = conversation
         seed_python(self.spec.seed)
-        sys.meta_path.insert(0, _AfterImport("mxnet", self._mxnet_was_imported))
+        importing.AroundImport("mxnet", self._importing_mxnet)
         self._error = self._program.run()
         self.has_ended = True
 
-    def _mxnet_was_imported(self) -> None:
+    @contextmanager
+    def _importing_mxnet(self, _: ModuleType) -> Iterator[None]:
+        with importing.quickly():
+            yield
         from bench.worker.mxnet.scripts.bare import hooks
 
         self._check_variables("MXNet is imported before the patch sets it, or the script sets it back")
@@ -96,25 +99,3 @@ class BareRunner(RunnerWithoutWeights):
         if next(self._conversation, None) is None:
             os._exit(0)  # The match has hung up.
         self._resumed = perf_counter()
-
-
-class _AfterImport:
-    """An import finder that calls a function once a package has been imported."""
-
-    def __init__(self, package: str, then: Callable[[], None]) -> None:
-        self._package, self._then = package, then
-
-    def find_spec(self, name: str, *_: Any) -> Any:
-        if name != self._package:
-            return None
-        sys.meta_path.remove(self)
-        spec: Any = importlib.util.find_spec(name)
-        usual = spec.loader.exec_module
-
-        def exec_module(module: Any) -> None:
-            with without_slow_libraries():
-                usual(module)
-            self._then()
-
-        spec.loader.exec_module = exec_module
-        return spec
