@@ -252,6 +252,9 @@ def test_a_patch_keeps_a_schedule_that_begins_after_the_measured_steps(play, scr
         ("set_global(3)", "net[0].dense"),
         ("options.scale *= 3", "net[0].dense"),
         ("table['scale'] = 3", "net[0].dense"),
+        ("table.update(scale=3)", "net[0].dense"),
+        ("setattr(net[0], 'scale', 3)", "net[0].dense"),
+        ("setattr(net[0], 'note', 3)", "net"),
         ("net[0].drop._rate = 0.5", "net[0].dense"),
         ("Meter().reset()", "net"),
     ],
@@ -358,7 +361,7 @@ def test_a_value_that_a_deep_layer_leaves_in_a_global_keeps_it_imperative(untrie
 
 
 def test_a_change_that_only_the_process_that_trained_has_seen_leaves_the_agreement_unknown(play, script_file):
-    loop = LOOP.replace("in loader", "in Endless()") + "    setattr(net[0], 'scale', 5)"
+    loop = LOOP.replace("in loader", "in Endless()") + "    for name in ['scale']: setattr(net[0], name, 5)"
     endless = "class Endless:\n    def __iter__(self):\n        for _ in range(9):\n            yield from loader"
     record = play(script=script_file(SCALED, SETUP, endless, loop), variants=["as-written", "static"], steps=20)
     assert (record.runs[1].agreement, record.runs[1].not_audited.why) == ("unchecked", "step_not_repeated")

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from bench.worker.core.scripts.steps import Place
 
+_CHANGES_IN_PLACE = {"append", "extend", "insert", "pop", "remove", "clear", "update", "setdefault", "add", "fill"}
+
 
 class Node(NamedTuple):
     file: str
@@ -67,10 +69,20 @@ def _expressions(file: str, tree: ast.Module) -> Iterator[Node]:
     while pending:
         node, scope, class_name = pending.pop()
         if isinstance(node, ast.expr):
-            yield Node(file, node, scope, class_name)
+            yield from (Node(file, each, scope, class_name) for each in (node, *_assignments_in(node)))
         scope = node if isinstance(node, (ast.FunctionDef, ast.Lambda)) else scope
         class_name = node.name if isinstance(node, ast.ClassDef) else class_name
         pending += [(child, scope, class_name) for child in ast.iter_child_nodes(node)]
+
+
+def _assignments_in(node: ast.expr) -> Iterator[ast.expr]:
+    """What a call sets, as an assignment's target: `net.beta` for `setattr(net, "beta", 1)`, say."""
+    if not isinstance(node, ast.Call):
+        return
+    if name_of(node.func) == "setattr" and len(node.args) == 3 and isinstance(name := node.args[1], ast.Constant):
+        yield ast.copy_location(ast.Attribute(node.args[0], str(name.value), ast.Store()), node)
+    elif isinstance(node.func, ast.Attribute) and node.func.attr in _CHANGES_IN_PLACE:
+        yield ast.copy_location(ast.Subscript(node.func.value, ast.Constant(None), ast.Store()), node)
 
 
 def _first_line_to_come(scope: ast.AST, line: int) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 import linecache
 import os
@@ -78,13 +79,14 @@ class Scope:
     line: int
     variables: dict[str, Any]
 
-    def _nodes(self) -> Iterator[ast.AST]:
-        return ast.walk(ast.parse("".join(linecache.getlines(self.file))))
+    @functools.cached_property
+    def _nodes(self) -> list[ast.AST]:
+        return list(ast.walk(ast.parse("".join(linecache.getlines(self.file)))))
 
     def loops(self) -> list[tuple[int, set[str]]]:
         """Those that the scope is in, within its own function, from the outermost: the line, and the names it sets."""
         found: list[tuple[int, set[str]]] = []
-        for node in self._nodes():  # Outer nodes come first.
+        for node in self._nodes:  # Outer nodes come first.
             if isinstance(node, ast.stmt) and node.lineno <= self.line <= (node.end_lineno or 0):
                 if isinstance(node, ast.FunctionDef):
                     found = []
@@ -95,7 +97,7 @@ class Scope:
         return found
 
     def statement_line(self) -> int:
-        statements = [node for node in self._nodes() if isinstance(node, ast.stmt)]
+        statements = [node for node in self._nodes if isinstance(node, ast.stmt)]
         return max((n.lineno for n in statements if n.lineno <= self.line <= (n.end_lineno or 0)), default=self.line)
 
     def name_of(self, wanted: Any) -> str | None:

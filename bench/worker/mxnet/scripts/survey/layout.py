@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -44,17 +45,15 @@ def of(
 
     scopes = [scope for scope in scopes if may_change(scope.file)]
     # A network that is made later, as for another fold, passes through the same lines as the first.
-    called = script.blocks.called
-    outermost = [block for block in structure.blocks if 0 in called[block].steps or _handle(block, scopes)]
+    called, handle_of = script.blocks.called, functools.lru_cache(None)(lambda block: _handle(block, scopes))
+    outermost = [block for block in structure.blocks if 0 in called[block].steps or handle_of(block)]
     parts = [part for block in outermost for part in parts_of(block, structure.opened)]
-    handles = {block: _handle(block, scopes) for block in outermost}
-    for block in outermost:
-        handles.update(_handles_within(block, handles[block]))
+    deep = dict(each for block in outermost for each in _handles_within(block, handle_of(block)))
     blocks = tuple(
         BlockLayout(
             block.name,
             tuple(part.name for part in parts_of(block, structure.opened)),
-            _handle(block, scopes) or handles.get(block),
+            handle_of(block) or deep.get(block),
             script.blocks.has_weights(block),
         )
         for block in dict.fromkeys([*outermost, *parts])

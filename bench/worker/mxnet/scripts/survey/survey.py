@@ -96,7 +96,7 @@ class Survey:
         # If it failed later on, its runs will show that.
         self._start_again_if_needed(script.error)
         steps = len(self._sizes) if script.ended_well else wanted
-        to_come = source.to_come(scopes, script.program.cells)
+        to_come = source.to_come(scopes, script.program.cells) if script.blocks.called else []
         shared = SharedValues(to_come, script.program.cells)
         structure = Structure(script, first.tape, len(self._sizes) > 1, self._arguments, shared)
         calls = [*self._calls, *(call for graph in structure.graphs() for call in graph.calls())]
