@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 PROGRAM = """
-import contextlib, inspect, pickle, sys
+import contextlib, inspect, sys
 from bench.worker.mxnet import importing, old_numpy
 old_numpy.restore_names()
 with importing.quickly() if sys.argv[1] == "quickly" else contextlib.nullcontext():
@@ -22,7 +22,7 @@ for _ in range(2):
         mx.nd.softmax([1])
     except AssertionError as error:
         print(error)
-print(pickle.loads(pickle.dumps(relu)) is relu, relu.__code__.co_code, relu.__doc__)
+print(relu.__module__, relu.__code__.co_code, relu.__doc__)
 print(first_code is relu.__code__)
 """
 
