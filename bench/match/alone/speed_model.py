@@ -6,7 +6,7 @@ luck. So every run tells of all the candidates that share a trait with it. It is
 """
 
 import itertools
-from collections.abc import Hashable, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -14,12 +14,18 @@ import numpy as np
 from bench.protocol.arrays import Array
 
 # How large each term is expected to be, before anything is timed.
-_LEVEL, _EFFECT, _EFFECT_OF_A_PAIR = 1.0, 0.25, 0.05
+_LEVEL, _EFFECT, _EFFECT_OF_A_PAIR = 1.0, 0.25, 0.07
 # Luck is taken to be whichever of these best explains the timings.
 _LUCKS = (0.02, 0.03, 0.045, 0.07)
 # Now and then a process is far slower than its like, so luck follows Student's t, with these degrees of freedom.
 _DEGREES, _REFITS = 3, 4
 _DRAWS = 300
+
+
+class Trait(NamedTuple):
+    name: str
+    sway: float = 1
+    """How much it is expected to change what other traits gain, against the usual."""
 
 
 class Timing(NamedTuple):
@@ -28,22 +34,35 @@ class Timing(NamedTuple):
     log_speed: float
 
 
-def fit(traits: Sequence[Set[Hashable]], timings: Sequence[Timing]) -> tuple[Array, Array]:
-    """The logs of the speed-ups: the likeliest for each candidate, and a table of plausible draws by candidates.
+class Speeds(NamedTuple):
+    """The logs of the speed-ups, over a candidate with no traits."""
 
-    `traits[n]` are the traits of candidate n. Speeds are relative to a candidate with no traits.
-    """
-    names = sorted(set(itertools.chain(*traits)), key=repr)
-    has = np.array([[name in each for name in names] for each in traits], float)
-    first, second = np.triu_indices(len(names), 1)
-    terms = np.hstack([_EFFECT * has, _EFFECT_OF_A_PAIR * has[:, first] * has[:, second]])
+    likeliest: Array
+    """One for each candidate."""
+    plausible: Array
+    """A table of draws by candidates."""
+    variance_of_luck: float
+
+    def shown_by_a_run(self, other: int) -> Array:
+        """For each candidate, the share of the doubt about its lead that one more run beside `other` would remove."""
+        doubt = (self.plausible - self.plausible[:, [other]]).var(axis=0)
+        return np.asarray(doubt / (doubt + 2 * self.variance_of_luck))
+
+
+def fit(traits: Sequence[Set[Trait]], timings: Sequence[Timing]) -> Speeds:
+    """`traits[n]` are the traits of candidate n."""
+    every = sorted(set(itertools.chain(*traits)))
+    has = np.array([[trait in each for trait in every] for each in traits], float)
+    sways, (first, second) = has * [trait.sway for trait in every], np.triu_indices(len(every), 1)
+    terms = np.hstack([_EFFECT * has, _EFFECT_OF_A_PAIR * sways[:, first] * sways[:, second]])
     waves, candidates, speeds = (np.array(column) for column in zip(*timings, strict=True))
     seen = terms[candidates]
     without_luck = seen @ seen.T + _LEVEL**2 * (waves[:, None] == waves)
-    weights = np.linalg.solve(without_luck + np.diag(_variances_of_luck(without_luck, speeds)), seen).T
+    luck = _variances_of_luck(without_luck, speeds)
+    weights = np.linalg.solve(without_luck + np.diag(luck), seen).T
     effects, doubt = weights @ speeds, np.eye(len(weights)) - weights @ seen
     noise = np.random.default_rng(0).standard_normal((_DRAWS, len(effects)))
-    return terms @ effects, (effects + noise @ np.linalg.cholesky(doubt).T) @ terms.T
+    return Speeds(terms @ effects, (effects + noise @ np.linalg.cholesky(doubt).T) @ terms.T, float(np.median(luck)))
 
 
 def _variances_of_luck(without_luck: Array, speeds: Array) -> Array:

@@ -2,13 +2,13 @@
 
 Candidates are timed in waves: a few fresh runs that take turns, since the machine's speed wanders. Each wave has the
 candidate that seems best so far. The first waves add one change at a time to it, and the later ones have those that may
-yet be better, until little is left to gain. The best must then pass the audit, or the search goes on without it.
+yet be better, until none is worth a run. The best must then pass the audit, or the search goes on without it.
 """
 
 import math
 import statistics
 import time
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,6 +17,7 @@ import numpy as np
 from bench.diagnosis import wording
 from bench.match.alone import speed_model
 from bench.match.alone.candidates import THREADS, Candidates, Change, Changes, modes_in, possible_changes
+from bench.match.alone.speed_model import Trait
 from bench.match.alone.stopwatch import Stopwatch
 from bench.match.conduct import conduct
 from bench.match.experiments.isolation import NO_TIME_TO_BLAME
@@ -33,9 +34,12 @@ _AUDITED_STEPS = 4
 # An audit starts its code about this many times.
 _STARTS_IN_AN_AUDIT = 4
 # A change must gain this share to be worth making.
-_WORTHWHILE = 0.01
-# The search ends once it expects the true best to be no further ahead of its choice than this.
-_LEFT_TO_GAIN = 0.02
+_WORTH_A_CHANGE = 0.01
+# A candidate is timed if that is expected to raise the winner's speed by this share.
+_WORTH_A_RUN = 0.002
+# The threads decide what limits a step, and so what all else gains. NaiveEngine may cost a quarter with one thread,
+# and gain with two.
+_SWAY_OF_THREADS = 2
 
 
 class _Fault(NamedTuple):
@@ -81,7 +85,7 @@ class Tuning:
         return self._record(winner)
 
     def _record(self, winner: int) -> Search:
-        changes, speeds = self._candidates.changes, self._fit()[0] if self._timings else [0.0]
+        changes, speeds = self._candidates.changes, self._fit().likeliest if self._timings else [0.0]
         speedups = {changes[number]: math.exp(speeds[number]) for number in self._timed}
         tried = list(dict.fromkeys([*speedups, *self._faults, changes[winner]]))
         listed = [
@@ -99,37 +103,36 @@ class Tuning:
     def _timed(self) -> list[int]:
         return list(dict.fromkeys([0, *(each.candidate for each in self._timings)]))
 
-    def _fit(self) -> tuple[Array, Array]:
+    def _fit(self) -> speed_model.Speeds:
         return speed_model.fit([_traits(each) for each in self._candidates.changes], self._timings)
 
-    def _merits(self) -> tuple[Array, Array]:
-        """The fitted speeds, less a charge for each change. One that has been ruled out is at minus infinity."""
+    def _charges(self) -> Array:
+        """What each candidate must gain to be worth its changes. It is infinite for one that has been ruled out."""
         changes = self._candidates.changes
-        charges = _WORTHWHILE * np.array([len(each) for each in changes], float)
+        charges: Array = _WORTH_A_CHANGE * np.array([len(each) for each in changes], float)
         doomed = self._candidates.doomed(self._failed_to_run, (changes[number] for number in self._timed))
         charges[sorted(self._candidates.ruled_out | doomed)] = math.inf
-        likeliest, plausible = self._fit()
-        return likeliest - charges, plausible - charges
+        return charges
 
     def _best_of(self, candidates: Iterable[int]) -> int:
-        return max(candidates, key=self._merits()[0].__getitem__)
+        return max(candidates, key=(self._fit().likeliest - self._charges()).__getitem__)
 
     def _next_wave(self) -> list[int]:
         """The candidate that seems best, and those that are likeliest to beat it. It is empty at the end."""
-        likeliest, plausible = self._merits()
-        best, timed = int(likeliest.argmax()), self._timed
+        speeds, charges, timed = self._fit(), self._charges(), self._timed
+        best, plausible = int((speeds.likeliest - charges).argmax()), speeds.plausible - charges
         # Each change that is handed over must have been tried against doing without it.
         wave = [best, *(each for each in self._candidates.with_one_change_fewer(best) if each not in timed)][:_WAVE]
-        left_to_gain = (plausible.max(axis=1) - plausible[:, best]).mean()
-        if wave == [best] and best in timed and left_to_gain < _LEFT_TO_GAIN:
-            return []
         while len(wave) < _WAVE:
             # Add the candidate that is expected to beat the whole wave by most. That keeps the wave varied.
             gains = (plausible - plausible[:, wave].max(axis=1, keepdims=True)).clip(0).mean(axis=0)
-            if not gains.any():
+            gains *= speeds.shown_by_a_run(best)
+            if gains.max() < _WORTH_A_RUN:
                 break
             wave.append(int(gains.argmax()))
-        return wave if len(wave) > 1 else list(dict.fromkeys([*wave, 0]))
+        if wave == [best]:
+            return [] if best in timed else [best, self._best_of(timed)]
+        return wave
 
     @property
     def _seconds_left(self) -> float:
@@ -207,9 +210,11 @@ class Tuning:
         return None
 
 
-def _traits(changes: Changes) -> set[Hashable]:
-    """Graph modes gain or lose alike, so all changes of mode also share one trait."""
-    return {*changes, *("mode" for each in changes if each.key == "mode")}
+def _traits(changes: Changes) -> set[Trait]:
+    """Graph modes gain or lose alike, so they share a trait. A part is taken to gain or lose the same everywhere."""
+    sways = {each: 0 if each.key == "parts" else _SWAY_OF_THREADS if each.name == THREADS else 1 for each in changes}
+    shared = {Trait("mode") for each in changes if each.key == "mode"}
+    return shared | {Trait(repr(each), sway) for each, sway in sways.items()}
 
 
 def _log_lead(run: Run, other: Run) -> float:
