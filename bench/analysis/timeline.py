@@ -36,7 +36,7 @@ class Timeline:
     def of(cls, turns: Values, lead_ins: Values, refill: float = 0) -> "Timeline":
         """From rows that have the fields of a `Turn`.
 
-        `refill` is taken off each lead-in, since a run with the machine to itself would keep its caches full.
+        `refill` is taken off each step of a lead-in, since a run with the machine to itself would keep its caches full.
         """
         _, first_steps, steps, seconds = np.concatenate([turns, lead_ins]).T
         quick = _quick_step(turns)
@@ -44,7 +44,8 @@ class Timeline:
             quick_lead_in = _quick_step(lead_ins)
             refill = min(refill, quick_lead_in / 2)
             quick = min(quick, quick_lead_in - refill)
-            seconds[len(turns) :] = np.maximum(seconds[len(turns) :] - refill, quick / 2)
+            own = slice(len(turns), None)
+            seconds[own] = np.maximum(seconds[own] - refill * steps[own], quick / 2 * steps[own])
         order = first_steps.argsort(kind="stable")
         return cls(first_steps[order], steps[order], seconds[order], quick)
 
@@ -108,7 +109,7 @@ def _quick_step(turns: Values) -> float:
 
 
 def refill_seconds(turns: Values, lead_ins: Values) -> float:
-    """What a lead-in spends on refilling the caches. It is 0 if every turn holds a stall, and so hides that."""
+    """What a lead-in's step spends on refilling the caches. It is 0 if every turn holds a stall, and so hides that."""
     return max(_quick_step(lead_ins) - _quick_step(turns), 0) if len(lead_ins) else 0
 
 

@@ -154,7 +154,7 @@ class RunRecord(Record):
     losses: list[float] = []
     turns: list[Turn] = []
     lead_ins: list[Turn] = []
-    """The step before each turn, where there is one. It refills the caches, and so is a little slower."""
+    """The steps before each turn, where there are any. They refill the caches, and so are a little slower."""
     skipped: list[int] = []
     first_bad_step: int | None = None
     recovered: bool | None = None

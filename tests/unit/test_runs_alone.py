@@ -9,13 +9,14 @@ import pytest
 import bench
 from bench.analysis import further_matches
 from bench.analysis.comparison import Comparison
+from bench.analysis.speed import timeline_of
 from bench.analysis.summaries import ResultSummary
 from bench.errors import UserError
 from bench.execution import manifest_of
 from bench.match.alone import speed_model, tuning
-from bench.match.alone.candidates import Candidates, Change
+from bench.match.alone.candidates import THREADS, Candidates, Change
 from bench.match.alone.rounds import Rounds
-from bench.match.alone.speed_model import Timing
+from bench.match.alone.speed_model import Timing, Trait
 from bench.match.alone.stopwatch import Stopwatch
 from bench.match.run import Run
 from bench.protocol.evidence import Failure
@@ -23,7 +24,7 @@ from bench.report.derived import rebuild
 from bench.report.words import tuning as words
 from bench.store import ownership
 from bench.store.folder import Folder
-from bench.store.records import MatchRecord, RunRecord, Slot
+from bench.store.records import MatchRecord, RunRecord, Slot, Turn
 from bench.suite.load import load_suite
 from bench.suite.plan import Alone
 from bench.suite.variant import Variant
@@ -195,6 +196,14 @@ def test_tuning_joins_the_gains_and_finds_one_that_shows_only_beside_another():
     assert winner.speedup == pytest.approx(2.5 / 0.64, rel=0.02)
 
 
+def test_tuning_tries_again_with_more_threads_a_switch_that_lost_with_one(monkeypatch):
+    changes = [Change("mode", "", "static"), Change("env", "A", "1"), Change("env", THREADS, "2")]
+    seconds = {(): 1, ("A",): 1.28, (THREADS,): 0.93, ("A", THREADS): 0.88}
+    monkeypatch.setattr(tuning, "possible_changes", lambda *_: changes)
+    found = search(lambda variant: seconds[tuple(sorted(variant.env))])
+    assert found.candidates[found.winner].variant["env"] == {"A": "1", THREADS: "2"}
+
+
 def test_tuning_passes_over_a_faster_candidate_that_fails_its_audit():
     found = search(lambda variant: 1, gradient=lambda mode: 2.0 if mode == "symbolic" else 1.0)
     assert found.candidates[found.winner].variant["mode"] in ("hybridized", "static")
@@ -213,20 +222,26 @@ def test_one_lucky_run_does_not_decide_the_search():
 
 
 def test_the_speed_model_knows_a_candidate_that_was_never_timed_and_knows_that_it_is_less_sure_of_it():
-    traits = [set(), {"a"}, {"b"}, {"a", "b"}]
+    traits = [set(map(Trait, names)) for names in ("", "a", "b", "ab")]
     levels = [0.3, -0.2, 0.1]
     timings = [
         Timing(wave, n, level + gain) for wave, level in enumerate(levels) for n, gain in enumerate([0, 0.2, 0.1])
     ]
-    likeliest, plausible = speed_model.fit(traits, timings)
+    likeliest, plausible, _ = speed_model.fit(traits, timings)
     assert likeliest == pytest.approx([0, 0.2, 0.1, 0.3], abs=0.005)
     assert plausible[:, 3].std() > 2 * plausible[:, 1].std() > 0
 
 
 def test_one_process_that_was_far_slower_than_its_like_hardly_moves_the_speed_model():
     timings = [Timing(wave, n, gain) for wave in range(4) for n, gain in enumerate([0, 0.1])]
-    likeliest, _ = speed_model.fit([set(), {"a"}], [*timings, Timing(0, 1, -0.4)])
+    likeliest = speed_model.fit([set(), {Trait("a")}], [*timings, Timing(0, 1, -0.4)]).likeliest
     assert likeliest[1] == pytest.approx(0.1, abs=0.025)
+
+
+def test_one_more_run_says_little_about_a_tie_that_has_been_timed_often():
+    timings = [Timing(wave, n, 0) for wave in range(9) for n in (0, 1)]
+    shown = speed_model.fit([set(), {Trait("a")}, {Trait("b")}], timings).shown_by_a_run(0)
+    assert shown == pytest.approx([0, 0.1, 1], abs=0.03)
 
 
 def test_a_failure_of_two_settings_together_stands_for_their_other_values():
@@ -267,12 +282,27 @@ def test_tuning_keeps_a_part_that_is_wrong_as_a_graph_imperative_and_still_gains
     assert audited[-1].definition() == winner
 
 
-def test_a_brief_timing_drops_a_run_that_is_far_behind():
-    host = ScriptedHost(lambda mode, *_: {"imperative": 0.02, "hybridized": 0.011}.get(mode, 0.01))
+def test_a_brief_timing_drops_a_run_the_sooner_the_further_it_is_behind():
+    host = ScriptedHost(lambda mode, *_: {"imperative": 0.02, "hybridized": 0.0113}.get(mode, 0.01))
     (plan,) = load_suite({"model": "mlp", "variants": ["imperative", "hybridized", "static"], "seeds": 1}).matches()
     stopwatch = Stopwatch(replace(plan, alone=Alone(0)), host)
     brief, thorough = (stopwatch.time(stopwatch.prepared.specs, brief) for brief in (True, False))
-    assert [[len(run.turns) for run in runs] for runs in (brief, thorough)] == [[3, 8, 8], [13, 13, 13]]
+    assert [[len(run.turns) for run in runs] for runs in (brief, thorough)] == [[1, 5, 5], [13, 13, 13]]
+
+
+@pytest.mark.parametrize(("step", "lead_in"), [(0.0002, 7), (0.002, 5), (0.02, 1), (0.2, 0)])
+def test_the_shorter_the_steps_the_more_of_them_lead_a_turn_in(step, lead_in):
+    (plan,) = load_suite({"model": "mlp", "variants": ["imperative", "static"], "seeds": 1, "steps": 300}).matches()
+    stopwatch = Stopwatch(replace(plan, alone=Alone(0)), ScriptedHost(lambda *_: step))
+    for run in stopwatch.time(stopwatch.prepared.specs):
+        assert [each.steps for each in run.lead_ins] == ([lead_in] * 13 if lead_in else [])
+
+
+def test_a_lead_in_of_several_steps_is_charged_for_none_of_its_refilling():
+    turns = [Turn(0, first + 5, 15, 15 * 0.002) for first in range(0, 260, 20)]
+    lead_ins = [Turn(0, first, 5, 5 * 0.0025) for first in range(0, 260, 20)]
+    run = RunRecord(variant="static", status="ok", turns=turns, lead_ins=lead_ins)
+    assert timeline_of(run).mean_step == pytest.approx(0.002)
 
 
 def test_nothing_is_tuned_if_the_first_variant_fails(monkeypatch):

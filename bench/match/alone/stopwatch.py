@@ -1,6 +1,7 @@
 """Starts fresh runs of a workload's variants, and times them in turns."""
 
 import itertools
+import math
 import os
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,8 +24,11 @@ _TURN_SECONDS = {"cpu": 0.04, "gpu": 0.2}
 # The number of turns, and the least seconds for a script's turn. Processes differ more than one process's turns do, so
 # a round has few more turns than an interval needs. A script's turns are longer, to average out its loader.
 _THOROUGH, _BRIEF = (13, 0.15), (8, 0.04)
-# In a brief timing, a run drops out after this many turns if its best step takes this many times as long as another's.
-_FEWEST_TURNS, _FAR_BEHIND = 3, 1.2
+_BRIEF_WARM_UP = 4
+# After a pause, a run takes about this long to reach its full speed. A lead-in is never over a third of its turn.
+_LEAD_IN_SECONDS = 0.01
+# In a brief timing, a run drops out if its best step is slower than another's by this share, divided by its turns.
+_FAR_BEHIND = 0.6
 
 
 class Stopwatch:
@@ -70,25 +74,30 @@ class Stopwatch:
         if not all(run.spec.back_end.can("any_step") for run in runs):
             # A script's last step has no next one to mark its end.
             end = min(end, self.plan.alone.steps or end) - 1
-        step = warm_up_steps(max(end, 1))
+        step = min(warm_up_steps(max(end, 1)), _BRIEF_WARM_UP if brief else end + 1)
         for steps in filter(None, [1, step // 2, step - 1 - step // 2]):
             train(steps)
         if not (paces := [run.step_seconds for run in runs if run.training and run.sound]):
             return
         turns, least = _BRIEF if brief else _THOROUGH
         least = 0 if self.launcher.back_end.can("any_step") else least
-        lead_in = int(max(paces) < LEAD_IN_BELOW_SECONDS and end - step >= 2 * turns)
         size = round(max(least, _TURN_SECONDS[self.launcher.device.kind]) / min(paces))
-        size = end if self.plan.workload.predict else size  # A percentile needs every call that it can get.
-        size = max(1, min(size, (end - step) // turns - lead_in))
+        longest = (end - step) // turns
+        lead_in = min(round(_LEAD_IN_SECONDS / min(paces)), longest // 3)
+        if self.plan.workload.predict:  # A percentile needs every call that it can get.
+            size, lead_in = end, 0
+        lead_in = max(1, lead_in) if max(paces) < LEAD_IN_BELOW_SECONDS and longest >= 2 else 0
+        size = max(1, min(size, longest - lead_in))
         for first, steps in itertools.islice(_cut(step, end, size + lead_in, lead_in, self.plan.alone.breaks), turns):
             if first > step:
                 train(first - step)
             train(steps, 0, lead_in)
             step = first + steps
             if brief:
-                limit = _FAR_BEHIND * min((run.step_seconds for run in runs if run.sound), default=0)
-                runs = [run for run in runs if len(run.turns) < _FEWEST_TURNS or run.step_seconds < limit]
+                best = min((run.step_seconds for run in runs if run.sound), default=math.inf)
+                runs = [run for run in runs if (run.step_seconds / best - 1) * len(run.turns) < _FAR_BEHIND]
+                if len(runs) < 2:
+                    return
 
 
 def _cut(first: int, end: int, length: int, lead_in: int, breaks: Sequence[int]) -> Iterator[tuple[int, int]]:
