@@ -9,6 +9,7 @@ import mmap
 import os
 import random
 import signal
+import struct
 import subprocess
 import sys
 import tempfile
@@ -35,7 +36,7 @@ def step(trainer, *args, **options):
     first = first or trainer
     if trainer is first:
         steps += 1
-        struct.pack_into("dd", shared, 0, steps, time.monotonic())
+        shared[:] = struct.pack("dd", steps, time.monotonic())  # pack_into would show the reader zeros first.
 def hook_once_imported(*args, **options):
     global usual
     module = importing(*args, **options)
@@ -68,7 +69,7 @@ class _Running:
         self.steps = self.seconds = 0.0
 
     def _latest(self) -> tuple[float, float]:
-        steps, when = memoryview(self._shared).cast("d").tolist()
+        steps, when = struct.unpack("dd", self._shared[:])
         return steps, when
 
     def has_taken(self, steps: float) -> bool:
