@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -76,7 +77,7 @@ class Blocks:
             is_built = block._cached_graph and block not in graphs.traces  # As by Block.load().
             return graphs.get_graph(block, args) if block._active and not is_built else usual(block, *args)
 
-        gluon.Block.__call__ = call
+        gluon.Block.__call__ = functools.wraps(_call)(call)  # Python names it in the error for a wrong argument.
         replace(gluon.HybridBlock, "hybridize", hybridize)
         replace(gluon.HybridBlock, "_get_graph", get_graph)
         replace(gluon.HybridBlock, "export", self._export)
