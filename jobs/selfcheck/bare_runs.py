@@ -85,6 +85,14 @@ class _Running:
     def stop(self) -> None:
         os.killpg(self._process.pid, signal.SIGSTOP)
 
+    def warm_up(self) -> None:
+        self.run_until(_WARM_UP_STEPS)
+        self.stop()
+
+    @property
+    def rate(self) -> float:
+        return self.steps / self.seconds
+
     def take_a_slice(self) -> None:
         """Only whole steps within the slice count."""
         self.run_until(self._latest()[0] + 2)
@@ -125,4 +133,30 @@ def steps_a_second(scripts: Sequence[Script], slices: int) -> list[float]:
         for _ in range(slices):
             for each in random.sample(running, len(running)):
                 each.take_a_slice()
-        return [each.steps / each.seconds for each in running]
+        return [each.rate for each in running]
+
+
+def one_after_another(scripts: Sequence[Script], slices: int) -> tuple[list[float], float]:
+    """The speed of each against the first, and the seconds that they took. One that cannot run has a speed of 0.
+
+    They are too many to be alive at once. So a process of the first takes turns with each, and its time is not counted.
+    """
+    speeds, seconds = [], 0.0
+    with _started(scripts[0]) as yardstick:
+        yardstick.warm_up()
+        for script in scripts:
+            seconds -= time.monotonic()
+            yardstick.steps = yardstick.seconds = 0
+            try:
+                with _started(script) as running:
+                    running.warm_up()
+                    for _ in range(slices):
+                        running.take_a_slice()
+                        began = time.monotonic()
+                        yardstick.take_a_slice()
+                        seconds -= time.monotonic() - began
+                speeds.append(running.rate / yardstick.rate)
+            except EndedTooSoon:  # A graph refuses the batches of a loader's workers, for one.
+                speeds.append(0)
+            seconds += time.monotonic()
+    return speeds, seconds

@@ -111,13 +111,15 @@ def tuning_against_every_setting(scratch: Path, networks: Sequence[str] = _TUNED
         result, _ = runners.matchbench(keys | {"tune": True, "seeds": 2}, scratch)
         search = result.stored.manifest.workloads[0].search
         assert search
-        started, everything = time.monotonic(), dict(_every_setting(name, scratch))
-        finalists = sorted(everything, key=lambda each: -_speed_if_it_runs(everything[each]))[:_FINALISTS]
+        everything = dict(_every_setting(name, scratch))
+        speeds, seconds = bare_runs.one_after_another(list(everything.values()), slices=4)
+        finalists = [each for _, each in sorted(zip(speeds, everything, strict=True), reverse=True)[:_FINALISTS]]
+        started = time.monotonic()
         tuned = _copy(Script(ORDINARY, [name]), scratch, result.workloads[0].variants[-1].runs[0].patch)
         scripts = [tuned, *(everything[each] for each in finalists)]
         finals = [bare_runs.steps_a_second(scripts, _SLICES) for _ in range(_FINALS)]
         ours, *theirs = map(statistics.geometric_mean, zip(*finals, strict=True))
-        seconds = time.monotonic() - started
+        seconds += time.monotonic() - started
         winner = tuning.settings(search.candidates[search.winner].variant)
         yield Figure(f"{name}: the search, which chose {winner}", search.seconds, "{:.0f} s")
         best = finalists[theirs.index(max(theirs))]
@@ -127,13 +129,6 @@ def tuning_against_every_setting(scratch: Path, networks: Sequence[str] = _TUNED
         # The best of four like finalists is ahead by luck alone. So it is measured afresh, as tune's winner is.
         share, how_exact = _bare_speedup([everything[best], tuned], [])
         yield Figure(f"{name}: the same, in fresh runs", share, f"{{:.3f}}, {how_exact}", at_least=0.97)
-
-
-def _speed_if_it_runs(script: Script) -> float:
-    try:
-        return bare_runs.steps_a_second([script], slices=4)[0]
-    except bare_runs.EndedTooSoon:  # A graph refuses the batches of a loader's workers, for one.
-        return 0
 
 
 def _every_setting(network: str, scratch: Path) -> Iterator[tuple[str, Script]]:
