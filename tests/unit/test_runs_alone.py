@@ -287,7 +287,7 @@ def test_a_brief_timing_drops_a_run_the_sooner_the_further_it_is_behind():
     (plan,) = load_suite({"model": "mlp", "variants": ["imperative", "hybridized", "static"], "seeds": 1}).matches()
     stopwatch = Stopwatch(replace(plan, alone=Alone(0)), host)
     brief, thorough = (stopwatch.time(stopwatch.prepared.specs, brief) for brief in (True, False))
-    assert [[len(run.turns) for run in runs] for runs in (brief, thorough)] == [[1, 5, 5], [13, 13, 13]]
+    assert [[len(run.turns) for run in runs] for runs in (brief, thorough)] == [[3, 5, 5], [13, 13, 13]]
 
 
 @pytest.mark.parametrize(("step", "lead_in"), [(0.0002, 7), (0.002, 5), (0.02, 1), (0.2, 0)])

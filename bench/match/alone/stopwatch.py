@@ -28,7 +28,8 @@ _BRIEF_WARM_UP = 4
 # After a pause, a run takes about this long to reach its full speed. A lead-in is never over a third of its turn.
 _LEAD_IN_SECONDS = 0.01
 # In a brief timing, a run drops out if its best step is slower than another's by this share, divided by its turns.
-_FAR_BEHIND = 0.6
+# It first takes enough turns that one burst of other work cannot decide their median.
+_FAR_BEHIND, _FEWEST_TURNS = 0.6, 3
 
 
 class Stopwatch:
@@ -93,7 +94,7 @@ class Stopwatch:
                 train(first - step)
             train(steps, 0, lead_in)
             step = first + steps
-            if brief:
+            if brief and any(len(run.turns) >= _FEWEST_TURNS for run in runs):
                 best = min((run.step_seconds for run in runs if run.sound), default=math.inf)
                 runs = [run for run in runs if (run.step_seconds / best - 1) * len(run.turns) < _FAR_BEHIND]
                 if len(runs) < 2:
