@@ -253,6 +253,8 @@ def test_a_patch_keeps_a_schedule_that_begins_after_the_measured_steps(play, scr
         ("options.scale *= 3", "net[0].dense"),
         ("table['scale'] = 3", "net[0].dense"),
         ("table.update(scale=3)", "net[0].dense"),
+        ("table.popitem()", "net[0].dense"),
+        ("table.get('scale')", "net"),
         ("setattr(net[0], 'scale', 3)", "net[0].dense"),
         ("setattr(net[0], 'note', 3)", "net"),
         ("net[0].drop._rate = 0.5", "net[0].dense"),
@@ -264,6 +266,27 @@ def test_which_late_changes_keep_a_block_imperative(untried_patches, script_file
     lines = untried_patches(path, variants=["hybridized"])["hybridized"].lines
     assert next(line for line in lines if line.startswith("net")) == f"{first_graph}.hybridize()"
     assert ("net[0].drop.hybridize()" in lines) == ("dense" in first_graph and "drop" not in change)
+
+
+@pytest.mark.parametrize(
+    ("scope", "layer", "is_refused"),
+    [
+        ("train_mode()", "Dropout(0.5)", True),
+        ("pause(train_mode=True)", "BatchNorm()", True),
+        ("record(False)", "Dropout(0.5)", True),
+        ("predict_mode()", "Dropout(0.5)", False),
+        ("pause(train_mode=False)", "Dropout(0.5)", False),
+        ("train_mode()", "Flatten()", False),
+    ],
+)
+def test_no_static_patch_lets_a_later_call_switch_those_in_the_queue(
+    untried_patches, script_file, scope, layer, is_refused
+):
+    net = f"net = nn.HybridSequential()\nnet.add(nn.{layer}, nn.Dense(3))"
+    path = script_file(net, SETUP, f"{LOOP}with mx.autograd.{scope}:\n    net(batch)")
+    made = untried_patches(path, variants=["hybridized", "static"])
+    assert made["hybridized"].diff
+    assert (line_of(path, "with mx.autograd") in (made["static"].why_not or "")) == is_refused
 
 
 @pytest.mark.parametrize(("mask", "is_offered"), [("None", False), ("batch", True), ("1 / 0", True)])

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import ast
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
 from bench.worker.core.scripts.steps import Place
 
-_CHANGES_IN_PLACE = {"append", "extend", "insert", "pop", "remove", "clear", "update", "setdefault", "add", "fill"}
+# The methods that Python's containers have and their read-only twins lack, and an array's `fill`.
+_CHANGES_IN_PLACE = {name for kind in (list, dict, set, deque) for name in dir(kind)} | {"fill"}
+_CHANGES_IN_PLACE -= {name for kind in (tuple, MappingProxyType, frozenset) for name in dir(kind)}
 
 
 class Node(NamedTuple):

@@ -57,6 +57,9 @@ class _Patcher:
             for part, obstacle in details["obstacles"].items():
                 if layout.own_modes.get(part) == "imperative" and wanted[part] != "imperative":
                     raise _NoPatch(obstacle)
+            becomes_static = any(mode == "static" != layout.own_modes[part] for part, mode in wanted.items())
+            if becomes_static and details["obstacle_to_static"]:
+                raise _NoPatch(details["obstacle_to_static"])
             modes = self._set_modes({**wanted, **dict.fromkeys(opened.intersection(wanted), "imperative")})
             for block in (block for block in layout.blocks if block.name in opened and block.name in wanted):
                 modes = {**modes, **self._set_modes_within(block, opened, variant, details)}

@@ -1,4 +1,4 @@
-"""Finds the later lines of a script that work only while its network is imperative. No patch is made across one."""
+"""Finds the later lines of a script that would go wrong with its network in a faster mode. No patch is made then."""
 
 from __future__ import annotations
 
@@ -73,6 +73,29 @@ class Obstacles:
     def _parts_in(self, expression: ast.expr) -> list[Any]:
         within = {inner for block in self._blocks[name_of(expression)] for inner in hybrid_blocks(block)}
         return [part for part in self._parts if part in within]
+
+
+def to_static_shapes(to_come: Sequence[Node]) -> str | None:
+    """The first line that sets the training flag apart from the recording, and why that matters.
+
+    With `static_shape`, a call writes its flag into operators that an earlier call may still have in the queue. Only
+    a change between recording and not recording makes new operators.
+    """
+    for each in to_come:
+        if isinstance(each.node, ast.Call) and _sets_the_training_flag(each.node):
+            return (
+                f"{source.shown(each.file, each.node.lineno)} switches between training and prediction, and with "
+                "static_shape that also switches the calls that are still queued; use hybridized"
+            )
+    return None
+
+
+def _sets_the_training_flag(call: ast.Call) -> bool:
+    name, usual_flags = name_of(call.func), {"record": True, "pause": False}
+    if name not in usual_flags:
+        return name in ("train_mode", "set_training")
+    given = [*call.args[:1], *(keyword.value for keyword in call.keywords if keyword.arg == "train_mode")]
+    return any(isinstance(each, ast.Constant) and each.value is (not usual_flags[name]) for each in given)
 
 
 def _receiver(call: ast.Call) -> ast.expr:

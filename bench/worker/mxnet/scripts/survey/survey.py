@@ -25,8 +25,7 @@ from bench.worker.mxnet.scripts import reading, source
 from bench.worker.mxnet.scripts.arrays import arrays_in
 from bench.worker.mxnet.scripts.endings import NeedsTrait, ScriptFailed
 from bench.worker.mxnet.scripts.script import Script
-from bench.worker.mxnet.scripts.survey import layout, repeating, variants
-from bench.worker.mxnet.scripts.survey.obstacles import Obstacles
+from bench.worker.mxnet.scripts.survey import layout, obstacles, repeating, variants
 from bench.worker.mxnet.scripts.survey.shared_values import SharedValues
 from bench.worker.mxnet.scripts.survey.structure import Structure
 from bench.worker.mxnet.training import precision
@@ -134,8 +133,9 @@ class Survey:
             "layout": layout.of(script, structure, scopes, first, self._amp_names),
             "untraceable": structure.untraceable,
             "opened": structure.opened,
-            "obstacles": Obstacles(scopes, structure.parts, self._arguments).by_part(to_come),
+            "obstacles": obstacles.Obstacles(scopes, structure.parts, self._arguments).by_part(to_come),
         }
+        details["obstacle_to_static"] = details["mode_matters"] and obstacles.to_static_shapes(to_come)
         how_it_was_read = f"{self._step_in_words(first, optimizer)} The loss is {self._loss_in_words(first, details)}."
         how_it_was_read += f" A step counts as {count(batch_size, 'sample')}, {how}."
         return ModelInfo(
