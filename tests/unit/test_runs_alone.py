@@ -240,7 +240,7 @@ def test_one_process_that_was_far_slower_than_its_like_hardly_moves_the_speed_mo
 
 def test_one_more_run_says_little_about_a_tie_that_has_been_timed_often():
     timings = [Timing(wave, n, 0) for wave in range(9) for n in (0, 1)]
-    shown = speed_model.fit([set(), {Trait("a")}, {Trait("b")}], timings).shown_by_a_run(0)
+    shown = speed_model.fit([set(), {Trait("a")}, {Trait("b")}], timings).doubt_removed_by_a_run(0)
     assert shown == pytest.approx([0, 0.1, 1], abs=0.03)
 
 

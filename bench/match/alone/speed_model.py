@@ -25,7 +25,7 @@ _DRAWS = 300
 class Trait(NamedTuple):
     name: str
     sway: float = 1
-    """How much it is expected to change what other traits gain, against the usual."""
+    """It scales the expected effect of each pair that the trait is in. With 0, the trait gains the same anywhere."""
 
 
 class Timing(NamedTuple):
@@ -43,7 +43,7 @@ class Speeds(NamedTuple):
     """A table of draws by candidates."""
     variance_of_luck: float
 
-    def shown_by_a_run(self, other: int) -> Array:
+    def doubt_removed_by_a_run(self, other: int) -> Array:
         """For each candidate, the share of the doubt about its lead that one more run beside `other` would remove."""
         doubt = (self.plausible - self.plausible[:, [other]]).var(axis=0)
         return np.asarray(doubt / (doubt + 2 * self.variance_of_luck))

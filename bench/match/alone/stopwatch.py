@@ -24,11 +24,11 @@ _TURN_SECONDS = {"cpu": 0.04, "gpu": 0.2}
 # The number of turns, and the least seconds for a script's turn. Processes differ more than one process's turns do, so
 # a round has few more turns than an interval needs. A script's turns are longer, to average out its loader.
 _THOROUGH, _BRIEF = (13, 0.15), (8, 0.04)
-_BRIEF_WARM_UP = 4
-# After a pause, a run takes about this long to reach its full speed. A lead-in is never over a third of its turn.
+_BRIEF_WARM_UP_STEPS = 4
+# After a pause, a run takes about this long to reach its full speed.
 _LEAD_IN_SECONDS = 0.01
-# In a brief timing, a run drops out if its best step is slower than another's by this share, divided by its turns.
-# It first takes enough turns that one burst of other work cannot decide their median.
+# In a brief timing, a run drops out if its best step is far behind another's: by 20% after three turns, or by 10% after
+# six. With fewer than three, one burst of other work could decide their median.
 _FAR_BEHIND, _FEWEST_TURNS = 0.6, 3
 
 
@@ -75,7 +75,7 @@ class Stopwatch:
         if not all(run.spec.back_end.can("any_step") for run in runs):
             # A script's last step has no next one to mark its end.
             end = min(end, self.plan.alone.steps or end) - 1
-        step = min(warm_up_steps(max(end, 1)), _BRIEF_WARM_UP if brief else end + 1)
+        step = min(warm_up_steps(max(end, 1)), _BRIEF_WARM_UP_STEPS if brief else end + 1)
         for steps in filter(None, [1, step // 2, step - 1 - step // 2]):
             train(steps)
         if not (paces := [run.step_seconds for run in runs if run.training and run.sound]):
@@ -84,10 +84,9 @@ class Stopwatch:
         least = 0 if self.launcher.back_end.can("any_step") else least
         size = round(max(least, _TURN_SECONDS[self.launcher.device.kind]) / min(paces))
         longest = (end - step) // turns
-        lead_in = min(round(_LEAD_IN_SECONDS / min(paces)), longest // 3)
+        lead_in = _lead_in_steps(paces, longest)
         if self.plan.workload.predict:  # A percentile needs every call that it can get.
-            size, lead_in = end, 0
-        lead_in = max(1, lead_in) if max(paces) < LEAD_IN_BELOW_SECONDS and longest >= 2 else 0
+            size, lead_in = end, min(lead_in, 1)
         size = max(1, min(size, longest - lead_in))
         for first, steps in itertools.islice(_cut(step, end, size + lead_in, lead_in, self.plan.alone.breaks), turns):
             if first > step:
@@ -99,6 +98,12 @@ class Stopwatch:
                 runs = [run for run in runs if (run.step_seconds / best - 1) * len(run.turns) < _FAR_BEHIND]
                 if len(runs) < 2:
                     return
+
+
+def _lead_in_steps(paces: Sequence[float], longest_turn: int) -> int:
+    if max(paces) >= LEAD_IN_BELOW_SECONDS or longest_turn < 2:
+        return 0
+    return max(1, min(round(_LEAD_IN_SECONDS / min(paces)), longest_turn // 3))
 
 
 def _cut(first: int, end: int, length: int, lead_in: int, breaks: Sequence[int]) -> Iterator[tuple[int, int]]:

@@ -126,7 +126,7 @@ class Tuning:
         while len(wave) < _WAVE:
             # Add the candidate that is expected to beat the whole wave by most. That keeps the wave varied.
             gains = (plausible - plausible[:, wave].max(axis=1, keepdims=True)).clip(0).mean(axis=0)
-            gains *= speeds.shown_by_a_run(best)
+            gains *= speeds.doubt_removed_by_a_run(best)
             if gains.max() < _WORTH_A_RUN:
                 break
             wave.append(int(gains.argmax()))
@@ -211,10 +211,15 @@ class Tuning:
 
 
 def _traits(changes: Changes) -> set[Trait]:
-    """Graph modes gain or lose alike, so they share a trait. A part is taken to gain or lose the same everywhere."""
-    sways = {each: 0 if each.key == "parts" else _SWAY_OF_THREADS if each.name == THREADS else 1 for each in changes}
+    """Graph modes gain or lose alike, so all changes of mode also share one trait."""
     shared = {Trait("mode") for each in changes if each.key == "mode"}
-    return shared | {Trait(repr(each), sway) for each, sway in sways.items()}
+    return shared | {Trait(repr(each), _sway(each)) for each in changes}
+
+
+def _sway(change: Change) -> float:
+    if change.key == "parts":  # Trying each part beside every other change would use up half the runs.
+        return 0
+    return _SWAY_OF_THREADS if change.name == THREADS else 1
 
 
 def _log_lead(run: Run, other: Run) -> float:

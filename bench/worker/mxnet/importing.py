@@ -45,7 +45,7 @@ def quickly() -> Iterator[None]:
     """
     stand_ins = {"sklearn": None, "scipy.stats": _ImportedOnFirstUse("scipy.stats")}
     for name in {"mxnet.ndarray.register", "mxnet.symbol.register"} - sys.modules.keys():
-        AroundImport(name, _operators_compiled_on_first_use)
+        sys.meta_path.insert(0, AroundImport(name, _operators_compiled_on_first_use))
     with ExitStack() as stack:
         for name in stand_ins.keys() - sys.modules.keys():
             stack.enter_context(_replaced(name, stand_ins[name]))
@@ -53,11 +53,10 @@ def quickly() -> Iterator[None]:
 
 
 class AroundImport:
-    """Has a module's next import run within a context manager, which is made from the still empty module."""
+    """A finder that runs a module's next import within a context manager, which is given the still empty module."""
 
     def __init__(self, name: str, around: Callable[[ModuleType], AbstractContextManager[None]]) -> None:
         self._name, self._around = name, around
-        sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: Any) -> Any:
         if name != self._name:
@@ -97,5 +96,5 @@ def _operators_compiled_on_first_use(module: ModuleType) -> Iterator[None]:
         bound = inspect.BoundArguments(inspect.signature(function, follow_wrapped=False), arguments)
         return functools.partial(function, *bound.args, **bound.kwargs)
 
-    variables.update(exec=define, _real_call=real_call)
+    variables.update(exec=define, _real_call=real_call)  # In that module alone, this hides the built-in `exec`.
     yield

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from time import perf_counter
@@ -69,7 +70,7 @@ class BareRunner(RunnerWithoutWeights):
     def run(self, conversation: Iterator[Any]) -> None:
         self._conversation = conversation
         seed_python(self.spec.seed)
-        importing.AroundImport("mxnet", self._importing_mxnet)
+        sys.meta_path.insert(0, importing.AroundImport("mxnet", self._importing_mxnet))
         self._error = self._program.run()
         self.has_ended = True
 
