@@ -290,10 +290,13 @@ def test_a_brief_timing_drops_a_run_the_sooner_the_further_it_is_behind():
     assert [[len(run.turns) for run in runs] for runs in (brief, thorough)] == [[3, 5, 5], [13, 13, 13]]
 
 
-@pytest.mark.parametrize(("step", "lead_in"), [(0.0002, 7), (0.002, 5), (0.02, 1), (0.2, 0)])
-def test_the_shorter_the_steps_the_more_of_them_lead_a_turn_in(step, lead_in):
+@pytest.mark.parametrize(
+    ("step", "breaks", "lead_in"),
+    [(0.0002, (), 7), (0.002, (), 5), (0.02, (), 1), (0.2, (), 0), (0.002, tuple(range(4, 300, 5)), 1)],
+)
+def test_the_shorter_the_steps_the_more_of_them_lead_a_turn_in(step, breaks, lead_in):
     (plan,) = load_suite({"model": "mlp", "variants": ["imperative", "static"], "seeds": 1, "steps": 300}).matches()
-    stopwatch = Stopwatch(replace(plan, alone=Alone(0)), ScriptedHost(lambda *_: step))
+    stopwatch = Stopwatch(replace(plan, alone=Alone(0, breaks=breaks)), ScriptedHost(lambda *_: step))
     for run in stopwatch.time(stopwatch.prepared.specs):
         assert [each.steps for each in run.lead_ins] == ([lead_in] * 13 if lead_in else [])
 

@@ -84,7 +84,7 @@ class Stopwatch:
         least = 0 if self.launcher.back_end.can("any_step") else least
         size = round(max(least, _TURN_SECONDS[self.launcher.device.kind]) / min(paces))
         longest = (end - step) // turns
-        lead_in = _lead_in_steps(paces, longest)
+        lead_in = _lead_in_steps(paces, longest, self.plan.alone.breaks)
         if self.plan.workload.predict:  # A percentile needs every call that it can get.
             size, lead_in = end, min(lead_in, 1)
         size = max(1, min(size, longest - lead_in))
@@ -100,10 +100,12 @@ class Stopwatch:
                     return
 
 
-def _lead_in_steps(paces: Sequence[float], longest_turn: int) -> int:
+def _lead_in_steps(paces: Sequence[float], longest_turn: int, breaks: Sequence[int]) -> int:
+    """It leaves most of a turn to be timed, even of one that two breaks cut short."""
     if max(paces) >= LEAD_IN_BELOW_SECONDS or longest_turn < 2:
         return 0
-    return max(1, min(round(_LEAD_IN_SECONDS / min(paces)), longest_turn // 3))
+    shortest_turn = min([longest_turn, *(later - earlier - 1 for earlier, later in itertools.pairwise(breaks))])
+    return max(1, min(round(_LEAD_IN_SECONDS / min(paces)), shortest_turn // 3))
 
 
 def _cut(first: int, end: int, length: int, lead_in: int, breaks: Sequence[int]) -> Iterator[tuple[int, int]]:
