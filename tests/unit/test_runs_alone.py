@@ -204,6 +204,17 @@ def test_tuning_tries_again_with_more_threads_a_switch_that_lost_with_one(monkey
     assert found.candidates[found.winner].variant["env"] == {"A": "1", THREADS: "2"}
 
 
+def test_tuning_tries_its_winner_with_the_threads_that_slowed_another_mode(monkeypatch):
+    def factor(variant):
+        return 1 if not variant.env else 0.8 if variant.mode == "static" else 3
+
+    changes = [Change("mode", "", "static"), Change("env", THREADS, "2")]
+    monkeypatch.setattr(tuning, "possible_changes", lambda *_: changes)
+    found = search(factor)
+    winner = found.candidates[found.winner].variant
+    assert (winner["mode"], winner["env"]) == ("static", {THREADS: "2"})
+
+
 def test_tuning_passes_over_a_faster_candidate_that_fails_its_audit():
     found = search(lambda variant: 1, gradient=lambda mode: 2.0 if mode == "symbolic" else 1.0)
     assert found.candidates[found.winner].variant["mode"] in ("hybridized", "static")

@@ -84,8 +84,11 @@ class Candidates:
 
     def with_one_change_fewer(self, candidate: int) -> list[int]:
         own = self.changes[candidate]
-        found = (n for n, each in enumerate(self.changes) if len(each) == len(own) - 1 and each < own)
-        return [number for number in found if number not in self.ruled_out]
+        return [n for n, each in enumerate(self.changes) if len(each) == len(own) - 1 and each < own]
+
+    def with_other_threads(self, candidate: int) -> list[int]:
+        own = self.changes[candidate]
+        return [n for n, each in enumerate(self.changes) if {change.name for change in each ^ own} == {THREADS}]
 
     def rule_out(self, applies: Callable[[Changes], bool]) -> None:
         self.ruled_out |= {number for number, each in enumerate(self.changes) if each and applies(each)}

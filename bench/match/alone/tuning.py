@@ -121,8 +121,10 @@ class Tuning:
         """The candidate that seems best, and those that are likeliest to beat it. It is empty at the end."""
         speeds, charges, timed = self._fit(), self._charges(), self._timed
         best, plausible = int((speeds.likeliest - charges).argmax()), speeds.plausible - charges
-        # Each change that is handed over must have been tried against doing without it.
-        wave = [best, *(each for each in self._candidates.with_one_change_fewer(best) if each not in timed)][:_WAVE]
+        # What is handed over must have been tried without each of its changes, and with more or fewer threads.
+        rivals = [*self._candidates.with_other_threads(best), *self._candidates.with_one_change_fewer(best)]
+        wave = [best, *(each for each in dict.fromkeys(rivals) if each not in timed and charges[each] < math.inf)]
+        del wave[_WAVE:]
         while len(wave) < _WAVE:
             # Add the candidate that is expected to beat the whole wave by most. That keeps the wave varied.
             gains = (plausible - plausible[:, wave].max(axis=1, keepdims=True)).clip(0).mean(axis=0)
