@@ -75,7 +75,9 @@ class Stopwatch:
         if not all(run.spec.back_end.can("any_step") for run in runs):
             # A script's last step has no next one to mark its end.
             end = min(end, self.plan.alone.steps or end) - 1
-        step = min(warm_up_steps(max(end, 1)), _BRIEF_WARM_UP_STEPS if brief else end + 1)
+        step = warm_up_steps(max(end, 1))
+        if brief:
+            step = min(step, _BRIEF_WARM_UP_STEPS)
         for steps in filter(None, [1, step // 2, step - 1 - step // 2]):
             train(steps)
         if not (paces := [run.step_seconds for run in runs if run.training and run.sound]):

@@ -125,10 +125,11 @@ class Tuning:
         rivals = [*self._candidates.with_other_threads(best), *self._candidates.with_one_change_fewer(best)]
         wave = [best, *(each for each in dict.fromkeys(rivals) if each not in timed and charges[each] < math.inf)]
         del wave[_WAVE:]
+        doubt_removed = speeds.doubt_removed_by_a_run(best)
         while len(wave) < _WAVE:
             # Add the candidate that is expected to beat the whole wave by most. That keeps the wave varied.
             gains = (plausible - plausible[:, wave].max(axis=1, keepdims=True)).clip(0).mean(axis=0)
-            gains *= speeds.doubt_removed_by_a_run(best)
+            gains *= doubt_removed
             if gains.max() < _WORTH_A_RUN:
                 break
             wave.append(int(gains.argmax()))

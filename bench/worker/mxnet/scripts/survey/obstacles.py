@@ -94,8 +94,13 @@ def _sets_the_training_flag(call: ast.Call) -> bool:
     name, usual_flags = name_of(call.func), {"record": True, "pause": False}
     if name not in usual_flags:
         return name in ("train_mode", "set_training")
-    given = [*call.args[:1], *(keyword.value for keyword in call.keywords if keyword.arg == "train_mode")]
-    return any(isinstance(each, ast.Constant) and each.value is (not usual_flags[name]) for each in given)
+    return any(flag is (not usual_flags[name]) for flag in _first_argument(call, "train_mode"))
+
+
+def _first_argument(call: ast.Call, keyword: str) -> list[Any]:
+    """Its value, if it is given as a constant, by its place or by this keyword."""
+    given = [*call.args[:1], *(each.value for each in call.keywords if each.arg == keyword)]
+    return [each.value for each in given if isinstance(each, ast.Constant)]
 
 
 def _receiver(call: ast.Call) -> ast.expr:
@@ -104,7 +109,4 @@ def _receiver(call: ast.Call) -> ast.expr:
 
 
 def _turns_graphs_off(call: ast.Call) -> bool:
-    given = [*call.args[:1], *(keyword.value for keyword in call.keywords if keyword.arg == "active")]
-    return name_of(call.func) == "hybridize" and any(
-        isinstance(each, ast.Constant) and not each.value for each in given
-    )
+    return name_of(call.func) == "hybridize" and not all(_first_argument(call, "active"))
