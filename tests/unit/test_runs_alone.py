@@ -271,6 +271,18 @@ def test_a_failure_of_two_settings_together_stands_for_their_other_values():
     assert doomed(*apart, {hybridized, two}) == set()
 
 
+def test_a_part_that_did_not_cure_a_failure_is_not_tried_again_beside_other_switches():
+    static, workers = Change("mode", "", "static"), Change("loader_workers", "", 1)
+    first, second = (Change("env", name, "1") for name in "AB")
+    net, loss = (Change("parts", name, (name,)) for name in ("net", "loss"))
+    candidates = Candidates(Variant(mode="as-written"), [static, workers, first, second, net, loss])
+    sound = map(frozenset, [{static, first}, {workers, first}])
+    numbers = candidates.doomed([frozenset({static, workers, first, net})], sound)
+    doomed = {candidates.changes[number] for number in numbers}
+    assert {static, workers, second, net} in doomed
+    assert {static, workers, second, loss} not in doomed
+
+
 def test_tuning_keeps_a_part_that_is_wrong_as_a_graph_imperative_and_still_gains_on_the_rest(monkeypatch):
     changes = [
         ("mode", "", "static"),
