@@ -67,13 +67,19 @@ class _Running:
     def __init__(self, process: "subprocess.Popen[bytes]", shared: mmap.mmap) -> None:
         self._process, self._shared = process, shared
         self.steps = self.seconds = 0.0
+        self.seconds_in_slices = 0.0
+        """With the steps that do not count."""
+
+    @property
+    def has_ended(self) -> bool:
+        return self._process.poll() is not None
 
     def _latest(self) -> tuple[float, float]:
         steps, when = struct.unpack("dd", self._shared[:])
         return steps, when
 
     def has_taken(self, steps: float) -> bool:
-        if self._process.poll() is not None:
+        if self.has_ended:
             raise EndedTooSoon(f"...{repr(self._process.args)[-200:]}")
         return self._latest()[0] >= steps
 
@@ -95,6 +101,7 @@ class _Running:
 
     def take_a_slice(self) -> None:
         """Only whole steps within the slice count."""
+        resumed = time.monotonic()
         self.run_until(self._latest()[0] + 2)
         first, began = self._latest()
         time.sleep(_SLICE_SECONDS)
@@ -102,6 +109,7 @@ class _Running:
         last, ended = self._latest()
         self.stop()
         self.steps, self.seconds = self.steps + last - first, self.seconds + ended - began
+        self.seconds_in_slices += time.monotonic() - resumed
 
 
 @contextlib.contextmanager
@@ -141,22 +149,23 @@ def one_after_another(scripts: Sequence[Script], slices: int) -> tuple[list[floa
 
     They are too many to be alive at once. So a process of the first takes turns with each, and its time is not counted.
     """
-    speeds, seconds = [], 0.0
     with _started(scripts[0]) as yardstick:
         yardstick.warm_up()
-        for script in scripts:
-            seconds -= time.monotonic()
-            yardstick.steps = yardstick.seconds = 0
-            try:
-                with _started(script) as running:
-                    running.warm_up()
-                    for _ in range(slices):
-                        running.take_a_slice()
-                        began = time.monotonic()
-                        yardstick.take_a_slice()
-                        seconds -= time.monotonic() - began
-                speeds.append(running.rate / yardstick.rate)
-            except EndedTooSoon:  # A graph refuses the batches of a loader's workers, for one.
-                speeds.append(0)
-            seconds += time.monotonic()
-    return speeds, seconds
+        began = time.monotonic()
+        speeds = [_speed_against(yardstick, script, slices) for script in scripts]
+        return speeds, time.monotonic() - began - yardstick.seconds_in_slices
+
+
+def _speed_against(yardstick: _Running, script: Script, slices: int) -> float:
+    yardstick.steps = yardstick.seconds = 0
+    with _started(script) as running:
+        try:
+            running.warm_up()
+            for _ in range(slices):
+                running.take_a_slice()
+                yardstick.take_a_slice()
+        except EndedTooSoon:
+            if yardstick.has_ended:
+                raise
+            return 0  # A graph refuses the batches of a loader's workers, for one.
+        return running.rate / yardstick.rate
