@@ -83,3 +83,12 @@ class ScriptLayout(Message):
             return
         for child, step in self.children[name].items():
             yield from ((inner, step + rest) for inner, rest in self.within(child, opened))
+
+
+@dataclass(frozen=True)
+class Obstacle(Message):
+    """A later line of the script that would go wrong with a part of its network in one of some modes."""
+
+    part: str
+    modes: tuple[str, ...]
+    why: str

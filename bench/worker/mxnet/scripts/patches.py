@@ -54,12 +54,9 @@ class _Patcher:
                 raise _NoPatch(f"the training loop at {layout.step} would have to be written anew")
             opened = layout.opened_for(variant.parts or ())
             wanted = {part: mode_of_part(part, variant, details) for part in layout.own_modes}
-            for part, obstacle in details["obstacles"].items():
-                if layout.own_modes.get(part) == "imperative" and wanted[part] != "imperative":
-                    raise _NoPatch(obstacle)
-            becomes_static = any(mode == "static" != layout.own_modes[part] for part, mode in wanted.items())
-            if becomes_static and details["obstacle_to_static"]:
-                raise _NoPatch(details["obstacle_to_static"])
+            for each in details["obstacles"]:
+                if wanted.get(each.part) in each.modes and layout.own_modes[each.part] not in each.modes:
+                    raise _NoPatch(each.why)
             modes = self._set_modes({**wanted, **dict.fromkeys(opened.intersection(wanted), "imperative")})
             for block in (block for block in layout.blocks if block.name in opened and block.name in wanted):
                 modes = {**modes, **self._set_modes_within(block, opened, variant, details)}

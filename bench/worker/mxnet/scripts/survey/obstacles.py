@@ -9,6 +9,7 @@ from typing import Any
 
 from mxnet import gluon
 
+from bench.protocol.script_layout import Obstacle
 from bench.worker.core.scripts.code_to_come import Node, name_of
 from bench.worker.mxnet.graphs.tracing import hybrid_blocks, is_one_graph
 from bench.worker.mxnet.scripts import source
@@ -17,6 +18,11 @@ from bench.worker.mxnet.scripts.source import Scope
 _HOOKS = ("register_forward_hook", "register_forward_pre_hook")
 _COPIES = ("deepcopy", "dump", "dumps")
 _REMEDY = "; call the network's hybridize(False) before it"
+_SWITCHES_THE_QUEUE = (
+    "switches between training and prediction, and with static_shape that also switches the calls that are still "
+    "queued; use hybridized"
+)
+_GRAPH_MODES = ("hybridized", "partly static", "static")
 
 
 class Obstacles:
@@ -32,18 +38,23 @@ class Obstacles:
                     if isinstance(value, gluon.Block):
                         self._blocks[name].append(value)
 
-    def by_part(self, to_come: Sequence[Node]) -> dict[str, str]:
-        """For each part that some line needs to be imperative: the first such line, and why."""
-        found: dict[str, str] = {}
+    def among(self, to_come: Sequence[Node], mode_matters: bool) -> list[Obstacle]:
+        """`mode_matters` says whether the network computes something else in training than in prediction."""
+        found: list[Obstacle] = []
         imperative_again: set[tuple[ast.AST, Any]] = set()
         for each in to_come:
             if isinstance(call := each.node, ast.Call):
+                place = source.shown(each.file, call.lineno)
                 if _turns_graphs_off(call):
                     imperative_again.update((each.scope, part) for part in self._parts_in(_receiver(call)))
                 for part, why in self._of_call(call):
                     if (each.scope, part) not in imperative_again:
-                        found.setdefault(part.name, f"{source.shown(each.file, call.lineno)} {why}")
-        return found
+                        found.append(Obstacle(part.name, _GRAPH_MODES, f"{place} {why}"))
+                if mode_matters and _sets_the_training_flag(call):
+                    found += [
+                        Obstacle(part.name, ("static",), f"{place} {_SWITCHES_THE_QUEUE}") for part in self._parts
+                    ]
+        return sorted(found, key=lambda obstacle: -len(obstacle.modes))
 
     def _of_call(self, call: ast.Call) -> Iterator[tuple[Any, str]]:
         name = name_of(call.func)
@@ -75,22 +86,12 @@ class Obstacles:
         return [part for part in self._parts if part in within]
 
 
-def to_static_shapes(to_come: Sequence[Node]) -> str | None:
-    """The first line that sets the training flag apart from the recording, and why that matters.
+def _sets_the_training_flag(call: ast.Call) -> bool:
+    """Whether it sets that flag apart from the recording.
 
     With `static_shape`, a call writes its flag into operators that an earlier call may still have in the queue. Only
     a change between recording and not recording makes new operators.
     """
-    for each in to_come:
-        if isinstance(each.node, ast.Call) and _sets_the_training_flag(each.node):
-            return (
-                f"{source.shown(each.file, each.node.lineno)} switches between training and prediction, and with "
-                "static_shape that also switches the calls that are still queued; use hybridized"
-            )
-    return None
-
-
-def _sets_the_training_flag(call: ast.Call) -> bool:
     name, usual_flags = name_of(call.func), {"record": True, "pause": False}
     if name not in usual_flags:
         return name in ("train_mode", "set_training")

@@ -121,21 +121,20 @@ class Survey:
             "scales_loss": amp._amp_initialized,
             "traceable": not structure.why_no_graph(),
         }
+        in_network = filter(_is_in_network, calls)
+        mode_matters = any(rules.is_random(call) or rules.moves_statistics(call) for call in in_network)
         details: dict[str, Any] = {
             "has_loader": has_loader,
             "loss_from_block": structure.loss_is_from_one_block(),
             "loss_is_summed": not graphs and not _most_are_alike(self._sizes) and structure.loss_is_a_sum(),
             "loss_metric": script.metrics.loss_metric if has_no_loss else None,
             "needs_scores": any(bound_graph.nears_underflow for bound_graph in graphs),
-            "mode_matters": any(
-                rules.is_random(call) or rules.moves_statistics(call) for call in calls if _is_in_network(call)
-            ),
+            "mode_matters": mode_matters,
             "layout": layout.of(script, structure, scopes, first, self._amp_names),
             "untraceable": structure.untraceable,
             "opened": structure.opened,
-            "obstacles": obstacles.Obstacles(scopes, structure.parts, self._arguments).by_part(to_come),
+            "obstacles": obstacles.Obstacles(scopes, structure.parts, self._arguments).among(to_come, mode_matters),
         }
-        details["obstacle_to_static"] = details["mode_matters"] and obstacles.to_static_shapes(to_come)
         how_it_was_read = f"{self._step_in_words(first, optimizer)} The loss is {self._loss_in_words(first, details)}."
         how_it_was_read += f" A step counts as {count(batch_size, 'sample')}, {how}."
         return ModelInfo(
