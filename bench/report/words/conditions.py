@@ -25,7 +25,7 @@ def explained(workload: WorkloadResult) -> Iterator[str]:
         yield (
             f"Alone: {code} on {machine}, with the threads and the allocator that it gets there, "
             f"in {count(len(workload.rounds), 'round')} of fresh processes."
-        )
+        ) + (" Its validation and checkpoints are not timed." if is_a_script else "")
     if any(of(variant) == IN_A_SLOT for variant in workload.variants) and workload.matches[0].slots:
         slot = workload.matches[0].slots[0]
         room = "one GPU" if slot.kind == "gpu" else f"{count(max(len(slot.cores), 1), 'pinned core')}"
