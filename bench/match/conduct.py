@@ -10,6 +10,7 @@ from bench.causes import Cause
 from bench.diagnosis import failures
 from bench.errors import Unfinished
 from bench.match import matching, old_code
+from bench.match.auditing import between_steps
 from bench.match.auditing.audit import Audit
 from bench.match.auditing.training import TrainingAudit
 from bench.match.experiments import patches
@@ -206,6 +207,7 @@ class Match:
 
             findings = training.judge(audit(baseline, others)) if others else []
             findings += PortAudit(self.launcher, self._prepared, self._states_of(""), audit).judge(runs)
+            between_steps.judge(baseline, others)
         # A run that was found to differ did not merely fail to be matched.
         self.record.unmatched = matching.mismatch([run for run in runs if run.agreement != "differs"])
         return findings

@@ -87,6 +87,11 @@ class Run:
     def sound(self) -> bool:
         return not self.failure and not self.incident
 
+    @property
+    def rare_breaks(self) -> list[int]:
+        """The steps after which the code validated or wrote a file. There are none if it does so in many steps."""
+        return self.breaks if len(self.breaks) < _MOST_BREAKS * self.step else []
+
     def start(self, launcher: Launcher) -> None:
         if self.failure:
             return
@@ -241,7 +246,7 @@ class Run:
             loss_is_known=not self.spec.model_info.has("loss_unknown"),
             versions=self.versions,
             data_wait=self._data_wait(),
-            breaks=self.breaks if len(self.breaks) < _MOST_BREAKS * self.step else [],
+            breaks=self.rare_breaks,
             script_lines=list(self.patch.lines) if self.patch and not self.patch.why_not else None,
             patch=self.patch.diff if self.patch else None,
             patch_length=len(self.patch.diff) if self.patch and self.patch.diff else None,

@@ -9,7 +9,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bench.protocol.arrays import Array
+from bench.protocol.arrays import Array, Arrays
 from bench.protocol.message import Message
 
 _MOST_STEPS_WITH_LABELS, _MOST_LABELS_OF_A_STEP = 500, 64
@@ -54,6 +54,18 @@ class Oddity(Message):
 
 
 @dataclass(frozen=True)
+class OwnPrediction(Message):
+    """A call that a script made of a network without training it."""
+
+    step: int
+    source: str
+    given: str
+    """A hash of its inputs and of the trained weights."""
+    outputs: Arrays
+    """Each in brief."""
+
+
+@dataclass(frozen=True)
 class OwnValidation(Message):
     """What shows the score that a script works out for itself."""
 
@@ -66,6 +78,7 @@ class OwnValidation(Message):
     error: str | None = None
     """What it raised when that was done."""
     epochs_ended: int = 0
+    predictions: tuple[OwnPrediction, ...] = ()
 
 
 @dataclass(frozen=True)

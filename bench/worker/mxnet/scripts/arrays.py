@@ -12,6 +12,10 @@ import numpy as np
 
 from bench.protocol.arrays import Array
 
+# A prime, so that the sums do not line up with a weight's rows or columns, along which a gradient may cancel.
+_FOLDED_LENGTH = 4093
+_ROWS_AT_ONCE = 64
+
 
 def arrays_in(value: Any, depth: int = 3) -> list[Any]:
     """MXNet's and NumPy's arrays in a batch, however it is packed."""
@@ -66,3 +70,14 @@ def rows_of(batch: Any) -> int | None:
     lengths = [int(array.shape[0]) if array.ndim else 1 for array in arrays_in(batch)]
     # The first field of an object need not be its rows, as the first item of a tuple is.
     return (max(lengths, key=lengths.count) if _is_a_plain_object(batch) else lengths[0]) if lengths else None
+
+
+def folded(array: Any) -> Array:
+    """A short array of sums that every value goes into. Whole copies would add to the run's peak memory."""
+    flat = (array if array.stype == "default" else array.tostype("default")).reshape(-1)
+    total = np.zeros(min(flat.size, _FOLDED_LENGTH))
+    for start in range(0, flat.size, _FOLDED_LENGTH * _ROWS_AT_ONCE):
+        part = flat[start : start + _FOLDED_LENGTH * _ROWS_AT_ONCE].asnumpy()
+        with np.errstate(invalid="ignore"):
+            total += np.pad(part, (0, -part.size % total.size)).reshape(-1, total.size).sum(axis=0, dtype=np.float64)
+    return total

@@ -29,12 +29,9 @@ from bench.worker.mxnet.devices import flatten
 from bench.worker.mxnet.instruments.profiler import MXNetProfiler
 from bench.worker.mxnet.instruments.retrace import ForwardPass
 from bench.worker.mxnet.scripts import following, playback, reading, source
-from bench.worker.mxnet.scripts.arrays import arrays_in, on_host
+from bench.worker.mxnet.scripts.arrays import arrays_in, folded, on_host
 from bench.worker.mxnet.scripts.script import Script
 
-# A prime, so that the sums do not line up with a weight's rows or columns, along which a gradient may cancel.
-_FOLDED_LENGTH = 4093
-_ROWS_AT_ONCE = 64
 _BYTES_READ = 100_000
 _STEPS_TO_ALLOCATE = 3
 
@@ -98,7 +95,8 @@ class ScriptRunner(Runner):
         script = self._script
         is_within_reach = script.upcoming and self._info.details["has_loader"] and not script.watch.validated_after
         printed, epochs = last_lines.own_log(_BYTES_READ), script.watch.epochs.count
-        return OwnValidation(dict(script.metrics.scores), printed, bool(is_within_reach), epochs_ended=epochs)
+        seen = OwnValidation(dict(script.metrics.scores), printed, bool(is_within_reach), epochs_ended=epochs)
+        return seen.but(predictions=tuple(script.blocks.predictions.kept))
 
     def validate(self, request: Validate) -> Waiting[OwnValidation]:
         script, epochs, weights = self._script, self._script.watch.epochs, self.get_weights()
@@ -238,9 +236,9 @@ class ScriptRunner(Runner):
         """The gradients are read now, since the script may clip, zero or overwrite them before the step ends."""
         outputs, totals = self._observed.outputs, self._observed.gradients
         while self._unread_outputs:
-            outputs[f"output {len(outputs)}"] = _folded(self._unread_outputs.pop().as_nd_ndarray())
+            outputs[f"output {len(outputs)}"] = folded(self._unread_outputs.pop().as_nd_ndarray())
         for name, gradient in self._weights.gradients().items():
-            totals[name] = totals.get(name, 0) + _folded(gradient)
+            totals[name] = totals.get(name, 0) + folded(gradient)
 
     def _check_pass(self, watching: bool) -> None:
         script, step = self._script, self._script.steps.current
@@ -258,14 +256,3 @@ class ScriptRunner(Runner):
                 now, weights = self._weights.on_host(), script.watch.weights.ready()
                 moved = {name: array for name, array in now.items() if not weights[name].is_statistic}
                 self._weights_before = {**(self._weights_before or {}), **moved}
-
-
-def _folded(array: Any) -> Array:
-    """A short array of sums that every value goes into. Whole copies would add to the run's peak memory."""
-    flat = (array if array.stype == "default" else array.tostype("default")).reshape(-1)
-    total = np.zeros(min(flat.size, _FOLDED_LENGTH))
-    for start in range(0, flat.size, _FOLDED_LENGTH * _ROWS_AT_ONCE):
-        part = flat[start : start + _FOLDED_LENGTH * _ROWS_AT_ONCE].asnumpy()
-        with np.errstate(invalid="ignore"):
-            total += np.pad(part, (0, -part.size % total.size)).reshape(-1, total.size).sum(axis=0, dtype=np.float64)
-    return total

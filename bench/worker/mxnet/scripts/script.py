@@ -163,6 +163,7 @@ class Script:
     def _tell_observers(self, finished: Step | None) -> None:
         if finished:
             with self.watch.hooks_suspended():
+                self.blocks.predictions.step_ends(finished)
                 for observer in self.watch.observers:
                     observer.step_ends(finished)
 

@@ -19,6 +19,7 @@ from bench.worker.mxnet.graphs.ruled import interpret_symbol_block
 from bench.worker.mxnet.graphs.tracing import hybrid_blocks
 from bench.worker.mxnet.instruments.unrolled import interpreting
 from bench.worker.mxnet.scripts import source
+from bench.worker.mxnet.scripts.hooks.predictions import Predictions
 from bench.worker.mxnet.scripts.hooks.symbolic import BoundNetwork
 from bench.worker.mxnet.scripts.hooks.watch import Watch, replace
 from bench.worker.mxnet.scripts.patches import mode_of_part
@@ -47,6 +48,7 @@ class Blocks:
         self.called: WeakKeyDictionary[Any, Called] = WeakKeyDictionary()
         self.latest_outputs: Any = ()
         """What the latest call under a recording returned, until the next backward pass."""
+        self.predictions = Predictions(watch.weights)
         self.bound: dict[Any, BoundNetwork] = {}
         self.own_calls: dict[Place, WeakSet[Any]] = {}
         """For each line at which the script calls `hybridize`, the blocks that this reached."""
@@ -114,7 +116,10 @@ class Blocks:
             if is_a_network and (given := watch.network_is_called(block, first, autograd.is_training())) is not first:
                 args = given, *args[1:]
             if not (step and autograd.is_recording()):
-                return _call(block, *args)
+                outputs = _call(block, *args)
+                if step and is_a_network:
+                    self.predictions.note(source.place(), args, outputs)
+                return outputs
             if step.number < 2 or block not in self.called:
                 self._meet(block, args, step.number)
             for part in hybrid_blocks(block) if watch.spec.patch else ():
