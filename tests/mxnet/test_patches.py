@@ -308,6 +308,12 @@ def test_a_patch_is_tried_through_the_end_of_an_epoch(play, script_file, mask, i
     assert any("at its end was not run" in note for note in record.notes) == is_offered
 
 
+@pytest.mark.parametrize(("shape", "warns"), [("", True), (", in_units=6", False)])
+def test_a_patch_that_reorders_the_random_draws_says_so_beside_its_lines(patched, script_file, shape, warns):
+    path = script_file(f"net = nn.HybridSequential()\nnet.add(nn.Dropout(0.5), nn.Dense(3{shape}))", SETUP, LOOP)
+    assert any("another seed" in line for line in patched(path).script_lines) == warns
+
+
 def test_a_failure_of_the_patched_copy_is_placed_in_the_users_own_file(patched, script_file):
     path = script_file(NET, SETUP, LOOP + "    assert not net._active, 'only at the end of an epoch'")
     assert f"AssertionError at {line_of(path, 'assert not')}:" in patched(path, steps=5).why_no_patch

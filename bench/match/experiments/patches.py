@@ -8,12 +8,17 @@ from bench.diagnosis import tolerance
 from bench.match.processes.launcher import Launcher
 from bench.match.run import Run
 from bench.match.turns import FIRST_AUDITED_STEPS
+from bench.protocol.model_info import ModelInfo
 from bench.protocol.patch import Patch
 from bench.protocol.requests import MakePatches
 from bench.protocol.spec import RunSpec
 from bench.text import listing
 
 _SECONDS_AT_ONCE = 1.0
+_ANOTHER_SEED = (
+    "# The losses may then change as with another seed, since the first call draws both the weights and other",
+    "# random numbers. To compare the two versions exactly, call the network once just after initialize() in both.",
+)
 
 
 def make(launcher: Launcher, specs: Mapping[str, RunSpec]) -> dict[str, Patch]:
@@ -47,6 +52,7 @@ def try_on(launcher: Launcher, runs: Sequence[Run]) -> list[str]:
             if problem := _problem(run, copy, patch):
                 run.patch = Patch(why_not=f"a patched copy was tried, and {patch.with_old_lines(problem)}")
             else:
+                run.patch = _with_any_warning(patch, run.spec.model_info)
                 notes += _limits_of_the_trial(copy)
     return list(dict.fromkeys(notes))
 
@@ -56,11 +62,12 @@ def _limits_of_the_trial(run: Run) -> Iterator[str]:
         seen = run.finished.own_validation
         missed = "at its end" if seen and seen.epochs_ended else "between epochs and at its end"
         yield f"Patched copies were tried on the start of the training. What the script does {missed} was not run."
-    if run.spec.model_info.has("deferred") and run.spec.model_info.has("draws"):
-        yield (
-            "The script draws its weights during its first call, among its other random numbers. A patch may change "
-            "their order, and so move the losses as another seed would."
-        )
+
+
+def _with_any_warning(patch: Patch, info: ModelInfo) -> Patch:
+    """A trial cannot show this change, since all its runs are given the same weights before they draw anything else."""
+    reorders_draws = info.has("deferred") and info.has("draws") and set(patch.modes.values()) - {"imperative"}
+    return patch.but(lines=(*patch.lines, *_ANOTHER_SEED)) if reorders_draws else patch
 
 
 def _error_at_the_epochs_end(run: Run) -> str | None:
