@@ -59,10 +59,10 @@ class OwnPrediction(Message):
 
     step: int
     source: str
-    given: str
-    """A hash of its inputs and of the trained weights."""
+    inputs_hash: str
+    """It covers the arguments and the trained weights, as they were when the step ended."""
     outputs: Arrays
-    """Each in brief."""
+    """Each is folded into a short array of sums."""
 
 
 @dataclass(frozen=True)

@@ -68,7 +68,7 @@ class _Running:
         self._process, self._shared = process, shared
         self.steps = self.seconds = 0.0
         self.seconds_in_slices = 0.0
-        """With the steps that do not count."""
+        """All the time that its slices took, including the steps that `seconds` leaves out."""
 
     @property
     def has_ended(self) -> bool:

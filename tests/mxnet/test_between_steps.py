@@ -17,7 +17,7 @@ net.add(nn.Dense(8, in_units=6), nn.BatchNorm(in_channels=8), nn.Dropout(0.3), n
 
 
 def validating(scale, rows="X[:20]"):
-    """No search of its text shows which attribute it sets."""
+    """It spells `scale` backwards, to hide the change from matchbench's search of the script's text."""
     return f"""
     def configure(**settings):
         for key, value in settings.items():

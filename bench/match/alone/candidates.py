@@ -132,6 +132,6 @@ def _may_cure(other: Changes, faulty: Changes) -> bool:
 
 @functools.cache
 def _settings_and_pairs(changes: Changes) -> frozenset[tuple[tuple[str, str], ...]]:
-    """A part that is left imperative may cure a failure, and is not suspected of one."""
+    """The settings that are changed, singly and in pairs. Parts are left out, since they only ever cure a failure."""
     settings = sorted((each.key, each.name) for each in changes if each.key != "parts")
     return frozenset(itertools.combinations_with_replacement(settings, 2))

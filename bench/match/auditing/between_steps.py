@@ -1,6 +1,6 @@
 """Compares what a script does between its steps, such as its validation, in two modes that train alike.
 
-That code cannot be taken again, as a step can. So a difference there is not blamed on either side, and makes the
+That code cannot be replayed, as a step can. So a difference there is not blamed on either side, and makes the
 agreement unknown.
 """
 
@@ -30,10 +30,10 @@ def _other_predictions(baseline: Run, run: Run) -> Reason | None:
     theirs, own = (each.finished.own_validation for each in (baseline, run))
     if not (theirs and own):
         return None
-    expected = {(each.step, each.source, each.given): each.outputs for each in theirs.predictions}
+    expected = {(each.step, each.source, each.inputs_hash): each.outputs for each in theirs.predictions}
     precision = tolerance.coarsest([baseline.spec, run.spec], as_trained=True)
     for each in own.predictions:
-        usual = expected.get((each.step, each.source, each.given))
+        usual = expected.get((each.step, each.source, each.inputs_hash))
         if usual is not None and _differ(usual, each.outputs, precision):
             return Reason(why=Why.OTHER_PREDICTIONS, detail=each.source, step=each.step)
     return None

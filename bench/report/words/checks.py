@@ -50,7 +50,7 @@ _BECAUSE = {
     Why.CHANGING_PYTHON: "the model's Python changes from call to call, so matchbench cannot take a step again",
     Why.STEP_NOT_REPEATED: "it may differ at step {step}, and matchbench could not take that step again",
     Why.LOSSES_PART: "the losses part at step {step}, and nothing that matchbench compared explains it",
-    Why.LOSSES_PART_AFTER_A_BREAK: "the losses agree until the script validates or saves, and then part at step {step}",
+    Why.LOSSES_PART_AFTER_A_BREAK: "the losses agree until the script validates or saves, and differ at step {step}",
     Why.OTHER_PREDICTIONS: "after step {step}, {detail} gets other predictions than in the baseline, from the same "
     "weights and inputs",
     Why.OTHER_DATA: "the two model files train on different data, so their steps cannot be compared",

@@ -33,25 +33,25 @@ class Predictions:
 
     def step_ends(self, step: Step) -> None:
         """A line may predict in every step, so it is read only the first, second, fourth time and so on."""
-        if not self._latest:
-            return
         self._steps_with_a_call.update(self._latest.keys())
         due = {place: call for place, call in self._latest.items() if _is_a_power_of_2(self._steps_with_a_call[place])}
         self._latest = {}
-        with autograd.pause(), suppress(mx.MXNetError):  # The script may have caught a call's error.
-            trained = (each.array for each in self._weights.ready().values() if due and not each.is_statistic)
-            weights = _in_brief(trained)
+        if not due:
+            return
+        with autograd.pause():
+            weights = _folded(each.array for each in self._weights.ready().values() if not each.is_statistic)
             for place, (arguments, outputs) in due.items():
-                given = hash_values([*weights, *_in_brief(flatten(arguments))])
-                values = by_number("output", _in_brief(flatten(outputs)))
-                self.kept.append(OwnPrediction(step.number, source.shown(*place), given, values))
+                with suppress(mx.MXNetError):  # The script may have caught this call's error.
+                    inputs_hash = hash_values([*weights, *_folded(flatten(arguments))])
+                    values = by_number("output", _folded(flatten(outputs)))
+                    self.kept.append(OwnPrediction(step.number, source.shown(*place), inputs_hash, values))
 
 
 def _is_a_power_of_2(number: int) -> bool:
     return not number & (number - 1)
 
 
-def _in_brief(arrays: Iterable[Any]) -> list[Array]:
-    """A sparse array may be far too large to be made dense."""
+def _folded(arrays: Iterable[Any]) -> list[Array]:
+    """Of a sparse array only the stored values are used, since it may be far too large to be made dense."""
     values = (each if each.stype == "default" else each.data for each in arrays if isinstance(each, mx.nd.NDArray))
     return [folded(each.as_nd_ndarray()) for each in values]

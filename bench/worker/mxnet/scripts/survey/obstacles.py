@@ -19,7 +19,7 @@ _HOOKS = ("register_forward_hook", "register_forward_pre_hook")
 _COPIES = ("deepcopy", "dump", "dumps")
 _REMEDY = "; call the network's hybridize(False) before it"
 _SWITCHES_THE_QUEUE = (
-    "switches between training and prediction, and with static_shape that also switches the calls that are still "
+    "switches between training and prediction, and with static_shape that can also switch calls that are still "
     "queued; use hybridized"
 )
 _GRAPH_MODES = ("hybridized", "partly static", "static")
@@ -39,7 +39,10 @@ class Obstacles:
                         self._blocks[name].append(value)
 
     def among(self, to_come: Sequence[Node], mode_matters: bool) -> list[Obstacle]:
-        """`mode_matters` says whether the network computes something else in training than in prediction."""
+        """The obstacles among these lines. Those that rule out every graph come first.
+
+        `mode_matters` says whether the network computes something else in training than in prediction.
+        """
         found: list[Obstacle] = []
         imperative_again: set[tuple[ast.AST, Any]] = set()
         for each in to_come:
@@ -87,7 +90,7 @@ class Obstacles:
 
 
 def _sets_the_training_flag(call: ast.Call) -> bool:
-    """Whether it sets that flag apart from the recording.
+    """Whether it sets that flag independently of the recording.
 
     With `static_shape`, a call writes its flag into operators that an earlier call may still have in the queue. Only
     a change between recording and not recording makes new operators.
