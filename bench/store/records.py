@@ -16,7 +16,8 @@ FORMAT = 1
 
 Status = Literal["ok", "nonfinite", "error", "crashed", "timeout", "out_of_memory", "unsupported"]
 Agreement = Literal["baseline", "identical", "close", "differs", "unchecked"]
-COMPARED = ("differs", "close", "identical")
+AGREED = ("close", "identical")
+COMPARED = ("differs", *AGREED)
 """The agreements of a run that was held against the baseline. The worst is first."""
 USUAL_THRESHOLD = 0.05
 FAILED = ("error", "crashed", "timeout", "out_of_memory")

@@ -25,7 +25,7 @@ from bench.match.processes.channel import Host
 from bench.match.run import Run
 from bench.protocol.arrays import Array
 from bench.protocol.spec import RunSpec
-from bench.store.records import Candidate, Search
+from bench.store.records import AGREED, Candidate, Search
 from bench.suite.variant import AS_WRITTEN, Variant
 
 # The runs of a wave are all in memory together.
@@ -208,7 +208,7 @@ class Tuning:
         record = conduct(short, [self._host]).record
         if finding := next((each for each in record.findings if each.variant == "the candidate"), None):
             return _Fault(finding.message.removesuffix(f" {NO_TIME_TO_BLAME}"), finding.parameter)
-        if record.unmatched or record.runs[1].agreement not in ("identical", "close"):
+        if record.unmatched or record.runs[1].agreement not in AGREED:
             return _Fault(record.unmatched or record.runs[1].error or "it could not be audited")
         return None
 

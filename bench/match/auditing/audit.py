@@ -28,7 +28,7 @@ from bench.protocol.arrays import Arrays
 from bench.protocol.evidence import Failure
 from bench.protocol.spec import RunSpec
 from bench.store.reasons import Reason, Why
-from bench.store.records import Finding
+from bench.store.records import AGREED, Finding
 
 
 class Audit:
@@ -71,7 +71,7 @@ class Audit:
                     findings |= self._compare_with_python(run)
         if (wrong := findings.get(self.baseline.name)) and wrong.wrong:
             # A variant that agrees with a wrong baseline is wrong too.
-            findings = {run.name: wrong for run in others if run.agreement in ("identical", "close")} | findings
+            findings = {run.name: wrong for run in others if run.agreement in AGREED} | findings
         return [findings[run.name].but(variant=run.name) for run in runs if run.name in findings]
 
     def _why_not_comparable(self, spec: RunSpec) -> Reason | None:

@@ -14,13 +14,14 @@ from bench.match.turns import FIRST_AUDITED_STEPS
 from bench.protocol.arrays import Arrays
 from bench.protocol.evidence import Tensors
 from bench.store.reasons import Reason, Why
+from bench.store.records import AGREED
 
 
 def judge(baseline: Run, runs: Sequence[Run]) -> None:
     for run in runs:
         specs = baseline.spec, run.spec
         is_alike = specs[0].code == specs[1].code and not (incomparable(*specs) or any(each.half for each in specs))
-        has_agreed = run.agreement in ("identical", "close") and not run.not_audited
+        has_agreed = run.agreement in AGREED and not run.not_audited
         if is_alike and has_agreed and (reason := _other_predictions(baseline, run) or _other_losses(baseline, run)):
             run.agreement, run.not_audited = "unchecked", reason
 

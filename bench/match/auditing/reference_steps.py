@@ -11,7 +11,7 @@ from bench.protocol.arrays import Arrays
 from bench.protocol.evidence import Failure, Tensors
 from bench.protocol.requests import Evaluate, Probe
 from bench.protocol.spec import RunSpec
-from bench.store.records import Agreement
+from bench.store.records import AGREED, Agreement
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class StepComparison:
 
     @property
     def agrees(self) -> bool:
-        return self.agreement in ("identical", "close") and not self.failure
+        return self.agreement in AGREED and not self.failure
 
     def close(self) -> None:
         """End the compared run's process, which is kept open after a disagreement so that it can be queried."""

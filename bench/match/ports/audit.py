@@ -20,7 +20,7 @@ from bench.match.run import Run
 from bench.protocol.arrays import Arrays, told_apart
 from bench.protocol.requests import ShowUpdates
 from bench.store.reasons import Reason, Why
-from bench.store.records import Finding
+from bench.store.records import AGREED, Finding
 
 AuditOfModes = Callable[[Run, Sequence[Run]], list[Finding]]
 """Holds runs against a baseline that has the same code."""
@@ -77,7 +77,7 @@ class PortAudit:
         if _is_plain(run):
             return []
         findings, audited = self._against_its_plain_self(run)
-        if audited.agreement not in ("identical", "close"):
+        if audited.agreement not in AGREED:
             run.agreement, run.not_audited = audited.agreement, audited.not_audited
         return findings
 

@@ -12,7 +12,7 @@ from bench.causes import Cause
 from bench.diagnosis import wording
 from bench.protocol.learning import LEARNT, Learning, is_lower
 from bench.report.words import checks, prediction, speed
-from bench.store.records import FAILED, WorkloadEntry
+from bench.store.records import AGREED, FAILED, WorkloadEntry
 from bench.text import count, listing
 
 
@@ -173,7 +173,7 @@ def _reassurances(assessment: Assessment) -> Iterator[str]:
     """What is known in favour of other code."""
     for variant in (each for each in assessment.workload.variants if each.is_other_code):
         passed = {result.check: result for result in assessment.having(variant, "passed")}
-        if Check.AGREEMENT in passed and variant.agreement in ("identical", "close"):
+        if Check.AGREEMENT in passed and variant.agreement in AGREED:
             yield checks.same_training(variant)
         elif assessment.is_a_harmless_change(variant) and (change := passed[Check.QUALITY].change):
             yield f"It learns no less. {checks.worsening(variant, change)}"

@@ -95,8 +95,8 @@ class ScriptRunner(Runner):
         script = self._script
         is_within_reach = script.upcoming and self._info.details["has_loader"] and not script.watch.validated_after
         printed, epochs = last_lines.own_log(_BYTES_READ), script.watch.epochs.count
-        seen = OwnValidation(dict(script.metrics.scores), printed, bool(is_within_reach), epochs_ended=epochs)
-        return seen.but(predictions=tuple(script.blocks.predictions.kept))
+        scores, predictions = dict(script.metrics.scores), tuple(script.blocks.predictions.kept)
+        return OwnValidation(scores, printed, bool(is_within_reach), epochs_ended=epochs, predictions=predictions)
 
     def validate(self, request: Validate) -> Waiting[OwnValidation]:
         script, epochs, weights = self._script, self._script.watch.epochs, self.get_weights()
